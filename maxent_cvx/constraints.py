@@ -1,0 +1,138 @@
+"""Blocks of rows ``lo <= A w <= hi``, hard or softened by a distortion."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
+from typing import Any, NoReturn
+
+import numpy as np
+
+from .distortions import Distortion, Norm, checked_distortion
+from .inputs import Array, check_finite_rows, frozen, positive_number
+
+
+def refuse_truth_value(_: object) -> NoReturn:
+    """Stop Python from dropping half of a chained comparison."""
+    raise TypeError(
+        "A constraint has no truth value. Python reads `a <= mean(x) <= b` as two comparisons "
+        "and drops one: write mean(x).between(a, b). Give separate constraints separate names."
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Constraint:
+    """Rows ``lo <= A w <= hi``. Build it by comparing a `Moment` with a target."""
+
+    rows: Any
+    lo: Array
+    hi: Array
+    scalar: bool = True
+    labels: tuple[Hashable, ...] | None = None
+    index: Any = None
+    distortion: Distortion | None = None
+    sigma: float | None = None
+    radius: float | None = None
+
+    __bool__ = refuse_truth_value
+
+    def soft(self, distortion: Distortion | None = None, sigma: float = 1.0) -> Constraint:
+        """Charge ``sigma * D(A w - t)`` for the best ``t`` in the bounds, as in (5).
+
+        The default distortion is ``Norm(2)``.
+
+        Examples
+        --------
+        >>> import maxent_cvx as mx
+        >>> wish = (mx.mean([0, 1]) <= 0.1).soft(mx.Norm(1), sigma=1)
+        >>> mx.Problem().subject_to(wish=wish).solve().weights.round(4)
+        array([0.7311, 0.2689])
+        """
+        distortion = Norm(2) if distortion is None else checked_distortion(distortion)
+        sigma = positive_number(sigma, "sigma")
+        return replace(self, distortion=distortion, sigma=sigma, radius=None)
+
+    def within(self, distortion: Distortion, radius: float) -> Constraint:
+        """Require ``D(A w - t) <= radius`` for some ``t`` in the bounds.
+
+        Examples
+        --------
+        >>> import maxent_cvx as mx
+        >>> near = (mx.mean([0, 1]) == 0.9).within(mx.Norm(2), radius=0.1)
+        >>> mx.Problem().subject_to(near=near).solve().weights.round(4)
+        array([0.2, 0.8])
+        """
+        radius = positive_number(radius, "radius", allow_zero=True)
+        return replace(self, distortion=checked_distortion(distortion), sigma=None, radius=radius)
+
+    def hard(self) -> Constraint:
+        """The same rows, to be met exactly."""
+        return replace(self, distortion=None, sigma=None, radius=None)
+
+    def checked(self, name: str) -> Constraint:
+        """Validate rows given as an array, and give each its own bounds."""
+        what, m = f"Constraint {name!r}", self.rows.shape[0]
+        lo, hi = self._one_per_row(self.lo, what), self._one_per_row(self.hi, what)
+        if not ((lo <= hi) & (lo < np.inf) & (hi > -np.inf)).all():
+            raise ValueError(f"{what} {_fault_in_bounds(lo, hi)}")
+        if lo is not hi and (unbounded := np.isinf(lo) & np.isinf(hi)).any():
+            raise ValueError(
+                f"{what} has an infinite target in row {unbounded.argmax()}, which bounds "
+                "nothing. Give a finite target or leave the row out."
+            )
+        check_finite_rows(self.rows, what)
+        if self.distortion is not None:
+            self.distortion.check(m, what)
+        return Constraint(
+            self.rows, frozen(lo), frozen(hi), self.scalar, self.labels, self.index,
+            self.distortion, self.sigma, self.radius,
+        )  # fmt: skip
+
+    def _one_per_row(self, bound: Array, what: str) -> Array:
+        m, k = self.rows.shape
+        if bound.shape == (m,):
+            return bound
+        if bound.ndim == 0:
+            return np.full(m, bound)
+        hint = " The values look transposed: mean() takes one row per outcome." * (bound.size == k)
+        raise ValueError(
+            f"{what} has {m} moment(s) of {k} outcomes, but targets of shape {bound.shape}. "
+            f"Give one number, or a vector of length {m}.{hint}"
+        )
+
+    def __repr__(self) -> str:
+        kind = "hard"
+        if self.distortion is not None:
+            setting = f"sigma={self.sigma:g}" if self.sigma else f"radius={self.radius:g}"
+            kind = f"{self.distortion!r}, {setting}"
+        return f"<Constraint: {self.lo} <= mean <= {self.hi}, {kind}>"
+
+
+def _fault_in_bounds(lo: Array, hi: Array) -> str:
+    for row, (low, high) in enumerate(zip(lo, hi, strict=True)):
+        place = f" in row {row}" if lo.size > 1 else ""
+        for bound, open_end in ((low, -np.inf), (high, np.inf)):
+            if not np.isfinite(bound) and bound != open_end:
+                return f"has the target {bound}{place}. Targets must be finite numbers."
+        if low > high:
+            break
+    return f"has its lower bound {low:g} above its upper bound {high:g}{place}. Swap them."
+
+
+@dataclass(frozen=True)
+class Resolution:
+    """What a `View` turns into: one block of linear rows, and what it fixed to get them."""
+
+    constraint: Constraint
+    notes: tuple[str, ...] = ()
+
+
+class View(ABC):
+    """A statement that becomes linear rows only once the rest of the problem is known."""
+
+    __bool__ = refuse_truth_value
+
+    @abstractmethod
+    def resolve(self, name: str, problem: Any) -> Resolution:
+        """Give the rows. ``problem`` holds every plain constraint and the earlier views."""

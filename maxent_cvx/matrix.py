@@ -1,0 +1,175 @@
+"""The moment matrix A, read in blocks of outcomes so that it is never copied whole."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from . import sweep
+from .inputs import BLOCK_ENTRIES, EPS, Array, Mask, is_dask, is_sparse
+from .threads import fold
+
+T = TypeVar("T")
+
+
+class Matrix:
+    """Rows from several arrays, seen as one float64 matrix less a centre.
+
+    `reduce` and `vector` are the only ways in. A kernel gets a block, and the matching slice of
+    each vector of length k (None passes through).
+    """
+
+    # The relative error to expect in a moment, from the data and from summing it.
+    rounding = 64 * EPS
+    can_centre = True
+    in_memory = True
+
+    def __init__(self, parts: Sequence[Any]) -> None:
+        self.m, self.k = sum(part.shape[0] for part in parts), parts[0].shape[1]
+        self.parts = tuple(parts)
+        self.centre = np.zeros(self.m)
+        self._bases: tuple[tuple[Array, Array], ...] = ()
+        self._whole: Array | None = None
+        if self.in_memory and self.can_centre and self.m * self.k <= BLOCK_ENTRIES:
+            self._whole = np.ascontiguousarray(parts[0] if len(parts) == 1 else np.vstack(parts))
+            self.parts = (self._whole,)
+
+    @property
+    def entries(self) -> int:
+        """The number of entries that one sweep reads."""
+        return int(self.m * self.k)
+
+    @property
+    def in_one_block(self) -> bool:
+        """Whether A is small enough to be held, centred, as one block."""
+        return self._whole is not None
+
+    @property
+    def spans(self) -> list[slice]:
+        """The outcomes of each block."""
+        count = -(-self.k // max(BLOCK_ENTRIES // max(self.m, 4), 1024))
+        count += count % 2 if count > 1 else 0
+        return [slice(self.k * i // count, self.k * (i + 1) // count) for i in range(count)]
+
+    def centred(self, centre: Array) -> Matrix:
+        """The same rows less ``centre``, which replaces any earlier centre."""
+        other = copy.copy(self)
+        other.centre = centre
+        if self._whole is not None:
+            other._whole = self.parts[0] - centre[:, None]
+        return other
+
+    def transformed(self, basis: Array) -> Matrix:
+        """The rows ``basis @ (A - centre)``."""
+        if self._whole is not None:
+            return Matrix([basis @ self._whole])
+        other = copy.copy(self)
+        other._bases += ((self.centre, basis),)
+        other.m, other.centre = len(basis), np.zeros(len(basis))
+        return other
+
+    def columns(self, outcomes: Any) -> Any:
+        """The block for a slice or an array of outcomes."""
+        if self._whole is not None:
+            return self._whole[:, outcomes]
+        return self.prepared([part[:, outcomes] for part in self.parts])
+
+    def prepared(self, pieces: Sequence[Any]) -> Array:
+        """Stack, widen and centre the same outcomes of each part."""
+        block: Array = (
+            np.asarray(pieces[0], dtype=np.float64)
+            if len(pieces) == 1
+            else np.concatenate(pieces, dtype=np.float64)
+        )
+        for centre, basis in self._bases:
+            block = basis @ (block - centre[:, None])
+        return block - self.centre[:, None] if self.centre.any() else block
+
+    def reduce(
+        self, kernel: Callable[..., T], merge: Callable[[T, T], T], *vectors: Any, **settings: Any
+    ) -> T:
+        """Run the kernel on every block and merge the results in order."""
+        if self._whole is not None:
+            return kernel(self._whole, *vectors, **settings)
+
+        def work(span: slice) -> T:
+            pieces = (None if vector is None else vector[span] for vector in vectors)
+            return kernel(self.columns(span), *pieces, **settings)
+
+        return fold(work, self.spans, merge)
+
+    def vector(self, kernel: Callable[..., Array], *vectors: Any, **settings: Any) -> Array:
+        """Join the kernel's value for each outcome into a vector of length k."""
+        if self._whole is not None:
+            return kernel(self._whole, *vectors, **settings)
+        result = np.empty(self.k)
+
+        def fill(block: Any, out: Array, *pieces: Any) -> None:
+            out[:] = kernel(block, *pieces, **settings)
+
+        self.reduce(fill, lambda *_: None, result, *vectors)
+        return result
+
+    def scores(self, y: Array) -> Array:
+        """``A'y``."""
+        return np.asarray(self.vector(sweep.exponents, None, y=-y))
+
+    def sums(self, weights: Array, order: int = sweep.NONE) -> sweep.Sums:
+        """The mass and moments of some weights."""
+        return self.reduce(sweep.weighted, sweep.Sums.merge, weights, order=order)
+
+    def extremes(self, keep: Mask | None) -> tuple[Array, Array]:
+        """The least and greatest entry of each row, over the outcomes kept."""
+        negated, greatest = self.reduce(sweep.extremes, np.maximum, keep)
+        return -negated, greatest
+
+
+class SparseMatrix(Matrix):
+    """Rows that stay sparse, which rules out centring them."""
+
+    # Sparse products add their terms one by one, so equal terms let the error pile up.
+    rounding = 1e-11
+    can_centre = False
+
+    def __init__(self, parts: Sequence[Any]) -> None:
+        from scipy import sparse
+
+        pieces = [sparse.csc_array(part, dtype=np.float64) for part in parts]
+        whole = pieces[0] if len(pieces) == 1 else sparse.vstack(pieces, format="csc")
+        super().__init__([whole])
+        # Each block returns vectors of length m, so it must hold many more entries than that.
+        count = min(max(whole.nnz // max(2 * BLOCK_ENTRIES, 16 * self.m), 1), self.k)
+        self._edges = [self.k * i // count for i in range(count + 1)]
+        self._blocks = {span.start: whole[:, span] for span in self.spans}
+        for block in self._blocks.values():
+            block.sum_duplicates()
+        self.parts = ()
+
+    @property
+    def entries(self) -> int:
+        return sum(block.nnz for block in self._blocks.values())
+
+    @property
+    def spans(self) -> list[slice]:
+        return [slice(*ends) for ends in zip(self._edges, self._edges[1:], strict=False)]
+
+    def columns(self, outcomes: Any) -> Any:
+        if isinstance(outcomes, slice) and outcomes in self.spans:
+            return self._blocks[outcomes.start]
+        from scipy import sparse
+
+        return sparse.hstack(list(self._blocks.values()), format="csc")[:, outcomes]
+
+
+def stack(parts: Sequence[Any]) -> Matrix:
+    """Join blocks of rows, each of shape (m_i, k), in the way that suits their storage."""
+    if any(map(is_sparse, parts)):
+        return SparseMatrix(parts)
+    if any(map(is_dask, parts)):
+        from .dask_matrix import DaskMatrix
+
+        return DaskMatrix(parts)
+    return Matrix(parts)

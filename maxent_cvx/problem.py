@@ -1,0 +1,395 @@
+"""The builder: state a problem, then solve it or verify an answer to it."""
+
+from __future__ import annotations
+
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from . import priors
+from .certificate import DEFAULT_TOL, UNPOLISHED_TOL, Certificate
+from .constraints import Constraint, View
+from .distortions import Distortion
+from .divergences import Divergence, ReversedEntropy
+from .form import Form, standard_form
+from .inputs import (
+    Array,
+    as_floats,
+    as_real,
+    as_table,
+    frozen,
+    index_of,
+    positive_number,
+    shared_index,
+)
+from .moments import Moment
+from .solution import Solution
+from .solvers import dual
+from .solvers.watch import Watch
+
+if TYPE_CHECKING:
+    from .solvers.model import CvxpyModel
+
+CONIC_SOLVERS = ("CLARABEL", "ECOS", "SCS")
+
+
+class BaseProblem(ABC):
+    """What `Problem` and `ReverseProblem` share. Every method leaves the problem unchanged."""
+
+    def __init__(self, k: int | None, index: Any) -> None:
+        self._k, self._index = k, index
+        self._statements: dict[str, Any] = {}
+
+    @abstractmethod
+    def _divergence(self, k: int) -> Divergence: ...
+
+    @property
+    def constraints(self) -> Mapping[str, Any]:
+        """The constraints by name, in the order given."""
+        return MappingProxyType(self._statements)
+
+    def subject_to(self, /, *unnamed: Any, **named: Any) -> Self:
+        """A new problem with more constraints.
+
+        Each is a comparison of moments, or a function that takes the CVXPY variable ``w`` and
+        returns convex constraints. Unnamed ones are called c1, c2 and so on.
+        """
+        given = [(f"c{len(self._statements) + i + 1}", one) for i, one in enumerate(unnamed)]
+        problem = self._copy()
+        for name, statement in (*given, *named.items()):
+            if name in problem._statements:
+                raise ValueError(f"There is already a constraint named {name!r}; use a new name.")
+            problem._statements[name] = problem._accepted(name, statement)
+        return problem
+
+    def replace(self, /, **named: Any) -> Self:
+        """A new problem with some constraints changed in place, or dropped if given as None."""
+        problem = self._copy()
+        for name, statement in named.items():
+            if name not in self._statements:
+                raise ValueError(
+                    f"No constraint is named {name!r}; there are {list(self._statements)}."
+                )
+            if statement is None:
+                del problem._statements[name]
+            else:
+                problem._statements[name] = problem._accepted(name, statement)
+        return problem
+
+    def solve(
+        self,
+        solver: str = "auto",
+        *,
+        tol: float | None = None,
+        polish: bool = True,
+        start: Any = None,
+        time_limit: float | None = None,
+        progress: bool = False,
+        **options: Any,
+    ) -> Solution:
+        """Find the weights, and return them only if their certificate holds.
+
+        Parameters
+        ----------
+        solver : {"auto", "NEWTON", "CLARABEL", "ECOS", "SCS"}
+            "auto" is Newton's method, or Clarabel if a constraint is a function of ``w``.
+        tol : float, optional
+            The bound on every figure of the certificate: 1e-9, or 1e-4 for an answer that is
+            not polished.
+        polish : bool
+            Whether Newton steps refine a CVXPY solver's multipliers.
+        start : Solution or array_like of shape (m,), optional
+            Multipliers for Newton's method to start from.
+        time_limit : float, optional
+            Seconds after which to give up.
+        progress : bool
+            Whether to show a progress bar for Newton's method.
+        **options
+            For Newton, ``max_iter`` and ``hessian`` ("auto", "dense" or "matrix-free"). For the
+            others, whatever that solver takes.
+
+        Raises
+        ------
+        InfeasibleError
+            With a proof that the hard constraints cannot be met.
+        ConvergenceError
+            If no answer could be verified.
+        """
+        name = solver.upper() if isinstance(solver, str) else solver
+        if name not in ("AUTO", "NEWTON", *CONIC_SOLVERS):
+            raise ValueError(
+                f"solver must be 'auto', 'NEWTON' or one of {CONIC_SOLVERS}, not {solver!r}."
+            )
+        form = self.form
+        if name == "AUTO":
+            name = "CLARABEL" if form.extras else "NEWTON"
+        if name == "NEWTON" and form.extras:
+            raise ValueError(
+                f"Newton's method takes only moment constraints, and {next(iter(form.extras))!r} "
+                "is a function of w. Use solver='auto'."
+            )
+        tol = self._tolerance(tol, polished=polish or name == "NEWTON")
+        with Watch(time_limit, progress) as watch:
+            if name == "NEWTON":
+                if unknown := options.keys() - {"max_iter", "hessian"}:
+                    raise TypeError(
+                        f"Newton's method takes max_iter and hessian, not {sorted(unknown)}."
+                    )
+                y = None if start is None else self._multipliers(start, "start")
+                return dual.solve(form, tol, y, dual.Options(**options), watch)
+            from .solvers import conic
+
+            return conic.solve(form, name, tol, polish, watch, options)
+
+    def verify(self, w: Any, y: Any = None, *, tol: float | None = None) -> Certificate:
+        """Check anyone's weights, which should sum to one, against this problem.
+
+        Without ``y``, the multipliers that suit the weights best are fitted first.
+
+        Examples
+        --------
+        >>> import maxent_cvx as mx
+        >>> problem = mx.Problem().subject_to(m=mx.mean([0, 1, 2]) == 1)
+        >>> problem.verify([1 / 3, 1 / 3, 1 / 3]).ok
+        True
+        >>> problem.verify([0.25, 0.5, 0.25]).failures
+        ('exponential_form', 'gap')
+        """
+        from .solvers.audit import audit
+
+        form = self.form
+        shared_index(self._index, index_of(w), "w")
+        weights = as_floats(w, "w")
+        if weights.size != form.matrix.k or max(weights.shape, default=1) != weights.size:
+            raise ValueError(
+                f"w has shape {weights.shape}, but there are {form.matrix.k} outcomes."
+            )
+        multipliers = None if y is None else self._multipliers(y, "y")
+        return audit(form, weights.ravel(), multipliers, self._tolerance(tol, polished=True))
+
+    def to_cvxpy(self, *, elastic: bool = False) -> CvxpyModel:
+        """The textbook model, to read, extend and solve.
+
+        With ``elastic``, soft ``Norm(1)`` blocks take the corrected elastic form (17).
+        """
+        from .solvers.model import CvxpyModel
+
+        return CvxpyModel(self.form, elastic=elastic)
+
+    @cached_property
+    def form(self) -> Form:
+        """The stacked rows and bounds that the solvers see."""
+        rows: dict[str, Any] = {}
+        extras, views, notes = {}, {}, ()
+        for name, statement in self._statements.items():
+            if isinstance(statement, Constraint):
+                rows[name] = statement
+            elif isinstance(statement, View):
+                rows[name], views[name] = None, statement
+            else:
+                extras[name] = statement
+        known = self.replace(**dict.fromkeys(views)) if views else self
+        for name, view in views.items():
+            resolution = view.resolve(name, known)
+            known = known.subject_to(**{name: resolution.constraint})
+            rows[name], notes = known._statements[name], notes + resolution.notes
+        if known._k is None:
+            raise ValueError(
+                "The number of outcomes is unknown: give a prior or a moment constraint."
+            )
+        return standard_form(rows, self._divergence(known._k), extras, notes)
+
+    def _tolerance(self, tol: float | None, *, polished: bool) -> float:
+        if tol is not None:
+            return positive_number(tol, "tol")
+        return DEFAULT_TOL if polished and not self.form.extras else UNPOLISHED_TOL
+
+    def _multipliers(self, given: Any, what: str) -> Array:
+        y = np.atleast_1d(as_floats(getattr(given, "y", given), what))
+        if y.shape != self.form.lo.shape:
+            raise ValueError(f"{what} has shape {y.shape}, but there are {self.form.lo.size} rows.")
+        return y / self.form.unit
+
+    def _copy(self) -> Self:
+        problem = copy.copy(self)
+        problem._statements = dict(self._statements)
+        return problem
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in self.__dict__.items() if name != "form"}
+
+    def _accepted(self, name: str, statement: Any) -> Any:
+        """Check one statement against the outcomes known so far, and note what it adds."""
+        what = f"Constraint {name!r}"
+        if not isinstance(statement, Constraint):
+            if isinstance(statement, View) or callable(statement):
+                return statement
+            hint = "compare it with a target" if isinstance(statement, Moment) else (
+                "write mx.mean(x) == b, or a function of w that returns CVXPY constraints"
+            )  # fmt: skip
+            raise TypeError(f"{what} is a {type(statement).__name__}, not a constraint: {hint}.")
+        if callable(statement.rows):
+            raise TypeError(
+                f"{what} is the mean of a function. Pass its values at the outcomes, or use "
+                "ContinuousProblem."
+            )
+        m, k = statement.rows.shape
+        if self._k not in (None, k):
+            hint = " They look transposed: mean() takes (k, m), from_arrays (m, k)." * (
+                m == self._k
+            )
+            raise ValueError(
+                f"{what} has values for {k} outcomes, but the problem has {self._k}. Give one "
+                f"entry, or one row, per outcome.{hint}"
+            )
+        self._k, self._index = k, shared_index(self._index, statement.index, what)
+        return statement.checked(name)
+
+    def _with_arrays(
+        self, A: Any, b: Any, sense: Any, distortion: Distortion | None, sigma: float | None
+    ) -> Self:
+        rows = as_table(A, "A")
+        rows = rows[None] if rows.ndim == 1 else rows
+        if rows.ndim != 2 or not rows.shape[1]:
+            raise ValueError(f"A must have shape (m, k), one row per moment, not {rows.shape}.")
+        targets = np.array(as_real(b, "b"), dtype=np.float64, ndmin=1)
+        m, k = rows.shape
+        if np.ndim(b) == 0:
+            targets = targets.repeat(m)
+        if targets.size != m or len(targets) != m:
+            hint = " A looks transposed: it needs one row per moment." * (targets.size == k)
+            raise ValueError(
+                f"A has shape {rows.shape}, so b needs {m} entries, not {targets.shape}.{hint}"
+            )
+        lo = hi = targets.reshape(m)
+        if not isinstance(sense, str) or sense != "==":
+            senses = [sense] * m if isinstance(sense, str) else list(sense)
+            if len(senses) != m or not {"==", "<=", ">="}.issuperset(senses):
+                raise ValueError(f"sense must be '==', '<=', '>=' or {m} of them, not {sense!r}.")
+            lo = np.where([one == "<=" for one in senses], -np.inf, lo)
+            hi = np.where([one == ">=" for one in senses], np.inf, hi)
+        constraint = Constraint(rows, lo, hi, scalar=False)
+        if (distortion is None) != (sigma is None):
+            raise ValueError(
+                "Give both distortion and sigma for soft rows, or neither for hard rows."
+            )
+        if sigma is not None:
+            constraint = constraint.soft(distortion, sigma)
+        self._k = self._k or k
+        if m:
+            self._statements["moments"] = self._accepted("moments", constraint)
+        return self
+
+
+class Problem(BaseProblem):
+    """Minimise ``I(w; q)`` plus the soft constraints' charges: (5) and (7).
+
+    Parameters
+    ----------
+    prior : array_like of shape (k,), optional
+        Probabilities or counts, which may hold zeros. The default is uniform.
+    log_prior : array_like of shape (k,), optional
+        The prior's logarithm, up to a constant.
+    ratio_bounds, weight_bounds : (lower, upper), optional
+        Bounds on ``w / q`` and on ``w``, with both summing to one. Each end is None, a number
+        or one number per outcome.
+
+    Examples
+    --------
+    >>> import maxent_cvx as mx
+    >>> die = mx.Problem().subject_to(pips=mx.mean([1, 2, 3, 4, 5, 6]) == 4.5).solve()
+    >>> die.weights.round(3)
+    array([0.054, 0.079, 0.114, 0.165, 0.24 , 0.347])
+    >>> round(die.multipliers["pips"], 6)
+    -0.371049
+    """
+
+    def __init__(
+        self,
+        prior: Any = None,
+        *,
+        log_prior: Any = None,
+        ratio_bounds: tuple[Any, Any] | None = None,
+        weight_bounds: tuple[Any, Any] | None = None,
+    ) -> None:
+        self._log_prior = priors.normalised_log_prior(prior, log_prior)
+        self._ratio_bounds = priors.checked_bounds(ratio_bounds, "ratio_bounds")
+        self._weight_bounds = priors.checked_bounds(weight_bounds, "weight_bounds")
+        index = index_of(log_prior if prior is None else prior)
+        for end in (
+            *(() if ratio_bounds is None else ratio_bounds),
+            *(() if weight_bounds is None else weight_bounds),
+        ):
+            index = shared_index(index, index_of(end), "A bound on the weights")
+        super().__init__(None if self._log_prior is None else self._log_prior.size, index)
+
+    @classmethod
+    def from_arrays(
+        cls,
+        A: Any,
+        b: Any,
+        prior: Any = None,
+        sense: str | Sequence[str] = "==",
+        distortion: Distortion | None = None,
+        sigma: float | None = None,
+        **settings: Any,
+    ) -> Self:
+        """The paper's form: one block, named "moments", with ``A`` of shape (m, k).
+
+        ``sense`` is "==", "<=", ">=" or one of them for each row. Other keywords go to `Problem`.
+        """
+        return cls(prior, **settings)._with_arrays(A, b, sense, distortion, sigma)
+
+    @property
+    def prior(self) -> Array:
+        """The prior, scaled to sum to one."""
+        k = self._k or self.form.matrix.k
+        return np.full(k, 1 / k) if self._log_prior is None else np.exp(self._log_prior)
+
+    def _divergence(self, k: int) -> Divergence:
+        return priors.entropy(k, self._log_prior, self._ratio_bounds, self._weight_bounds)
+
+
+class ReverseProblem(BaseProblem):
+    """Minimise ``I(source; w)`` over w: the reversed arguments of (25).
+
+    The answer has the rational form (26), ``w = source / (zeta + A'y)``. With a uniform source,
+    the default, this is empirical likelihood.
+
+    Examples
+    --------
+    >>> import maxent_cvx as mx
+    >>> problem = mx.ReverseProblem(source=[1, 0]).subject_to(m=mx.mean([1, 0]) <= 0.5)
+    >>> solution = problem.solve()
+    >>> solution.weights.round(6), solution.y.round(6)
+    (array([0.5, 0.5]), array([2.]))
+    """
+
+    def __init__(self, source: Any = None) -> None:
+        self._source = None
+        if source is not None:
+            masses = priors.masses(source, "The source")
+            masses /= masses.max()
+            self._source = frozen(masses / masses.sum())
+        super().__init__(None if self._source is None else self._source.size, index_of(source))
+
+    @classmethod
+    def from_arrays(
+        cls,
+        A: Any,
+        b: Any,
+        source: Any = None,
+        sense: str | Sequence[str] = "==",
+        distortion: Distortion | None = None,
+        sigma: float | None = None,
+    ) -> Self:
+        """As `Problem.from_arrays`, with a source in place of the prior."""
+        return cls(source)._with_arrays(A, b, sense, distortion, sigma)
+
+    def _divergence(self, k: int) -> Divergence:
+        return ReversedEntropy(k, np.full(k, 1 / k) if self._source is None else self._source)

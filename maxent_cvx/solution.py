@@ -1,0 +1,233 @@
+"""A verified answer, in the user's names and units."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from functools import cached_property
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+
+from . import curvature, sweep
+from .certificate import Certificate, Verdict
+from .divergences import Tilt
+from .form import Form
+from .inputs import Array, Mask, frozen
+from .tables import Summarised, Table
+
+_MOST_ROWS_FOR_RANK = 2000
+
+
+class Status(StrEnum):
+    """What kind of answer a `Solution` is."""
+
+    OPTIMAL = "optimal"
+    BOUNDARY = "boundary"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Solution(Summarised):
+    """Weights and multipliers for which the certificate holds.
+
+    Attributes
+    ----------
+    weights : ndarray of shape (k,)
+        They sum to one.
+    y : ndarray of shape (m,)
+        The multipliers of all rows in order, with ``w ∝ q exp(-A'y)``: at least zero on an upper
+        bound and at most zero on a lower one. On the boundary, that holds where ``w > 0``.
+    status : Status
+        "boundary" if the targets can be met only with some weights at zero.
+    forced_by : tuple of str
+        On the boundary, the constraints that force those zeros.
+    relative_entropy, objective : float
+        In nats, without and with the soft blocks' charges.
+    zeta : float
+        The normalising constant in the formula ``certificate.form``: for the exponential form,
+        ``log(sum(q * exp(-A'y)))``.
+    details : mapping
+        The number of ``iterations`` and, through CVXPY, the solver's ``status`` and times.
+    """
+
+    weights: Array
+    y: Array
+    status: Status
+    relative_entropy: float
+    objective: float
+    zeta: float
+    solver: str
+    certificate: Certificate
+    forced_by: tuple[str, ...]
+    details: Mapping[str, Any]
+    form: Form = field(repr=False)
+    row_means: Array = field(repr=False)
+    row_scales: Array = field(repr=False)
+    _log_weights: Array | None = None
+
+    @cached_property
+    def log_weights(self) -> Array:
+        """``log(w)``, accurate even where ``w`` underflows."""
+        if self._log_weights is not None:
+            return self._log_weights
+        with np.errstate(divide="ignore"):
+            logs: Array = frozen(np.log(self.weights))
+        return logs
+
+    @cached_property
+    def effective_size(self) -> float:
+        """Kish's effective sample size, ``1 / sum(w**2)``."""
+        return 1 / float(self.weights @ self.weights)
+
+    @property
+    def iterations(self) -> int:
+        """The number of iterations of the solver named in ``solver``."""
+        return int(self.details["iterations"])
+
+    @property
+    def multipliers(self) -> Mapping[str, Any]:
+        """``y`` by constraint name."""
+        return self._by_name(self.y)
+
+    @property
+    def moments(self) -> Mapping[str, Any]:
+        """The achieved ``A w`` by constraint name."""
+        return self._by_name(self._achieved())
+
+    @property
+    def residuals(self) -> Mapping[str, Any]:
+        """``A w - b`` by constraint name. For `between`, the distance outside the interval."""
+        return self._by_name(self._residuals())
+
+    @property
+    def active(self) -> Mask:
+        """The rows at or beyond a bound."""
+        low, high = self.form.room(self.row_means)
+        margin = self.certificate.tol * self.row_scales
+        return (low >= -margin) | (high <= margin)
+
+    @cached_property
+    def y_unique(self) -> bool | None:
+        """False if the active rows depend on each other or on ``sum(w) = 1``.
+
+        Other multipliers may then give the same weights. None past 2,000 rows.
+        """
+        matrix = self.form.matrix
+        # The quadratic pieces of Squared and Huber pin their rows' multipliers.
+        rows = self.active
+        for block in self.form.blocks:
+            if block.sigma and block.distortion:
+                pieces = block.distortion.conjugate(block.sigma, block.size)
+                if pieces is not None and pieces.quadratic is not None:
+                    rows[block.rows] = False
+        if matrix.m > _MOST_ROWS_FOR_RANK:
+            return None
+        if not rows.any():
+            return True
+        if matrix.can_centre:
+            matrix = matrix.centred(matrix.centre + self.row_means)
+        used = (self.log_weights > -np.inf) * 1.0
+        scatter = curvature.scatter(matrix, used / used.sum(), sweep.FULL)[np.ix_(rows, rows)]
+        spread = np.sqrt(np.maximum(scatter.diagonal(), 0))
+        if (spread <= 1e3 * matrix.rounding * np.abs(matrix.centre + self.row_means)[rows]).any():
+            return False
+        return bool(np.linalg.eigvalsh(scatter / spread / spread[:, None])[0] > 1e-14 * rows.sum())
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What a reader of these weights should know."""
+        notes = list(self.form.notes)
+        if self.status is Status.BOUNDARY:
+            names = ", ".join(map(repr, self.forced_by))
+            notes.append(
+                f"Boundary: {names} can be met only with some weights at zero. No finite y "
+                "exists; the y shown gives the weights that remain."
+            )
+        if self.form.extras:
+            names = ", ".join(map(repr, self.form.extras))
+            notes.append(
+                f"The plain exponential form does not apply: the duals of {names} add a term "
+                "s to the exponent."
+            )
+        if self.y_unique is False:
+            notes.append("Some rows are redundant, so y is not unique. The weights are.")
+        return tuple(notes)
+
+    def summary(self) -> Table:
+        """Each row's target, achieved value and multiplier."""
+        form = self.form
+        labels = [block.label(i) for block in form.blocks for i in range(block.size)]
+        kinds = [block.kind for block in form.blocks for _ in range(block.size)]
+        targets = map(target_text, form.lo / form.unit, form.hi / form.unit)
+        figures = (self._achieved().tolist(), self._residuals().tolist(), self.y.tolist())
+        rows = tuple(zip(labels, kinds, targets, *figures, strict=True))
+        title = (
+            f"{self.status.value.capitalize()} by {self.solver}: relative entropy "
+            f"{self.relative_entropy:.6g}, effective size {self.effective_size:.6g} of "
+            f"{form.matrix.k}"
+        )
+        verdict = f"Certified to {self.certificate.worst:.0e} (tol {self.certificate.tol:g})."
+        columns = ("constraint", "kind", "target", "achieved", "residual", "y")
+        return Table(title, columns, rows, (*self.notes, verdict))
+
+    def _achieved(self) -> Array:
+        return (self.form.matrix.centre + self.row_means) / self.form.unit
+
+    def _residuals(self) -> Array:
+        low, high = self.form.room(self.row_means)
+        outside = np.maximum(low, 0) + np.minimum(high, 0)
+        return (
+            -np.where(np.isinf(low), high, np.where(np.isinf(high), low, outside)) / self.form.unit
+        )
+
+    def _by_name(self, values: Array) -> Mapping[str, Any]:
+        return MappingProxyType(self.form.by_block(frozen(values)))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update({name: frozen(value) for name, value in state.items()})
+
+
+def target_text(lo: float, hi: float, digits: int = 6) -> str:
+    """One row's bounds, as a reader would write them."""
+    low, high = f"{lo:.{digits}g}", f"{hi:.{digits}g}"
+    if lo == hi:
+        return f"= {low}"
+    if np.isinf(lo) or np.isinf(hi):
+        return f"<= {high}" if np.isinf(lo) else f">= {low}"
+    return f"in [{low}, {high}]"
+
+
+def solution(
+    form: Form,
+    y: Array,
+    tilt: Tilt,
+    verdict: Verdict,
+    solver: str,
+    details: Mapping[str, Any],
+    forced_by: tuple[str, ...] = (),
+    log_weights: Array | None = None,
+) -> Solution:
+    """Package an answer that `certify` has accepted."""
+    weights = verdict.weights
+    # Taken now, because a large A is the caller's array and may change later.
+    if log_weights is None and weights is tilt.weights:
+        if not form.matrix.in_memory or weights.min() < 1e-300:
+            log_weights = form.divergence.log_weights(form.matrix, y, tilt)
+    return Solution(
+        frozen(weights),
+        frozen(y * form.unit + 0.0),
+        Status.BOUNDARY if forced_by else Status.OPTIMAL,
+        verdict.divergence,
+        verdict.objective,
+        float(tilt.zeta - y @ form.matrix.centre),
+        solver,
+        verdict.certificate,
+        forced_by,
+        details,
+        form,
+        verdict.mean,
+        verdict.scale,
+        frozen(log_weights),
+    )

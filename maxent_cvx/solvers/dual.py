@@ -1,0 +1,270 @@
+"""Run Newton's method to a certified answer, a proof of infeasibility, or an honest failure."""
+
+from __future__ import annotations
+
+import math
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from .. import sweep
+from ..certificate import DEFAULT_TOL, Verdict, certify
+from ..divergences import Tilt
+from ..errors import ConvergenceError
+from ..form import Form
+from ..inputs import Array
+from ..solution import Solution, solution
+from ..terms import Terms
+from ..threads import serial_blas
+from . import conflicts, starts
+from .newton import Iterate, iterates
+from .rays import Hull, Proof
+from .watch import Watch
+
+MOST_DENSE_ROWS = 5000
+# Past these, applying the Hessian is cheaper than forming it.
+_DENSE_UP_TO = {True: 1500, False: 400}
+# Slow steps between looks for a proof, and steps without progress before giving up.
+_PATIENCE = 6
+_STALLED = 25
+
+
+@dataclass(frozen=True)
+class Options:
+    """The settings of the Newton solver."""
+
+    max_iter: int = 500
+    hessian: str = "auto"
+
+    def order(self, form: Form, terms: Terms) -> int:
+        """How much of the second moments each sweep takes."""
+        m, needs_dense = form.matrix.m, bool(terms.custom or terms.couplings)
+        if self.hessian not in ("auto", "dense", "matrix-free"):
+            raise ValueError(
+                f"hessian must be 'auto', 'dense' or 'matrix-free', not {self.hessian!r}."
+            )
+        if self.hessian == "matrix-free" and needs_dense:
+            raise ValueError("Custom distortions and a full covariance need hessian='dense'.")
+        dense = self.hessian == "dense" or needs_dense
+        if dense and m > MOST_DENSE_ROWS:
+            raise ValueError(
+                f"A dense Hessian is limited to {MOST_DENSE_ROWS} rows, and this problem has {m}. "
+                "Use hessian='matrix-free', with Norm, Huber or a diagonal Squared."
+            )
+        small = self.hessian == "auto" and m <= _DENSE_UP_TO[form.matrix.can_centre]
+        return sweep.FULL if dense or small else sweep.DIAGONAL
+
+
+def solve(
+    form: Form,
+    tol: float = DEFAULT_TOL,
+    start: Array | None = None,
+    options: Options | None = None,
+    watch: Watch | None = None,
+) -> Solution:
+    """Solve by Newton's method from ``start``, which is in the form's units."""
+    options, watch = options or Options(), watch or Watch()
+    # Trial points overflow freely; the line search and the certificate reject what they give.
+    big = form.matrix.entries * form.matrix.m > 200_000
+    with np.errstate(all="ignore"), serial_blas() if big else nullcontext():
+        outcome = _Run(form, tol, options, watch).finish(start)
+        if isinstance(outcome, Solution):
+            return outcome
+
+        def refute(part: Form) -> Array | None:
+            try:
+                found = _Run(part, tol, Options(100, options.hessian), watch).finish(None)
+            except ConvergenceError:
+                return None
+            return None if isinstance(found, Solution) else found
+
+        raise conflicts.explain(form, outcome, refute)
+
+
+class _Run:
+    """One solve: Newton's iterates, watched for what is keeping them from converging."""
+
+    def __init__(self, form: Form, tol: float, options: Options, watch: Watch) -> None:
+        self.whole = self.form = form
+        self.tol, self.options, self.watch = tol, options, watch
+        self.terms = Terms(form.blocks, form.lo, form.hi)
+        self.order = options.order(form, self.terms)
+        self.faces: list[Array] = []
+        self.steps = 0
+        self.whitenings = 0
+        self.jumped = False
+
+    @cached_property
+    def hull(self) -> Hull:
+        return Hull(self.form, self.order)
+
+    def finish(self, start: Array | None) -> Solution | Array:
+        """The solution, or a ray that proves that there is none."""
+        form, guess = self.form, None
+        y = np.zeros(form.lo.size) if start is None else self.terms.nearest_allowed(start)
+        if not y.size:
+            tilt = form.divergence.tilt(form.matrix, y, sweep.NONE)
+            return self._solution(form, y, tilt, certify(form, self.terms, y, tilt, self.tol))
+        matrix = form.matrix
+        if start is None and self.order == sweep.FULL and matrix.can_centre and matrix.in_memory:
+            if matrix.entries > 50_000 and (sampled := starts.from_sample(form, self.terms)):
+                form, y, guess = sampled
+        while True:
+            outcome = self._descend(form, y, guess)
+            if isinstance(outcome, Solution):
+                return outcome
+            guess = None
+            if not isinstance(outcome, Proof):
+                form, y = outcome
+            elif outcome.emptied is None:
+                return self._lifted(outcome.ray)
+            else:
+                form, y = self._restrict(outcome), np.zeros_like(y)
+
+    def _descend(
+        self, form: Form, y: Array, guess: Tilt | None
+    ) -> Solution | Proof | tuple[Form, Array]:
+        """Iterate until there is an answer, a proof, or a better place to start again from."""
+        tol, point = self.tol, None
+        best, lowest, slow, idle, blind = math.inf, math.inf, 0, 0, 0
+        # Rounding, or a cone solver's accuracy, can keep the decrement from reaching its goal.
+        goal = 1e-7 if self.terms.custom else 0.0
+        for point in iterates(form, self.terms, y, self.order, guess):
+            decrement, value = point.decrement, self._dual_value(point)
+            if point.y is y and self.steps == 0 and not value <= 1e-6 and y.any():
+                # Worse than y = 0: a sample that missed a heavy tail, or a poor warm start.
+                return self.form, np.zeros_like(y)
+            falling = decrement < 0.4 * best
+            idle = 0 if falling or value < lowest - 1e-10 * (1 + abs(value)) else idle + 1
+            slow, blind = slow + (not falling), blind + point.blind
+            best, lowest = min(best, decrement), min(lowest, value)
+            near = point.residual <= max(tol, goal) or (idle >= 2 and point.residual <= 1e3 * tol)
+            converged = near and decrement <= max(10 * tol, goal)
+            check = (
+                slow and not falling and slow % _PATIENCE == 0
+            ) or value < -1 - form.divergence.ceiling
+            if not converged and (check or blind == 2):
+                blind += blind == 2
+                if (remedy := self._remedy(point)) is not None:
+                    return remedy
+            if converged or (
+                idle >= 3 and decrement < 1e-3 and (self.whitenings or not point.blind)
+            ):
+                renewed = point.form.divergence.renewed(point.tilt)
+                if renewed is not point.form.divergence and self.steps < self.options.max_iter:
+                    self.steps += 1
+                    return replace(point.form, divergence=renewed), point.y
+                verdict = certify(point.form, self.terms, point.y, point.tilt, tol)
+                if verdict.certificate.ok:
+                    return self._hidden_face(point, verdict) or self._solution(
+                        point.form, point.y, point.tilt, verdict
+                    )
+            if self.steps >= self.options.max_iter:
+                raise self._failure(point.form, point.y, f"reached max_iter={self.steps}")
+            if self.watch.remaining < 0:
+                raise self._failure(point.form, point.y, "reached its time_limit")
+            if idle >= _STALLED:
+                break
+            self.steps += 1
+            self.watch.advance(residual=point.residual)
+        if point is None and self.steps == 0 and y.any():
+            return self.form, np.zeros_like(y)
+        if point is None:
+            raise self._failure(form, y, "could not take a step")
+        if (remedy := self._remedy(point)) is not None:
+            return remedy
+        verdict = certify(point.form, self.terms, point.y, point.tilt, tol)
+        if verdict.certificate.ok:
+            return self._solution(point.form, point.y, point.tilt, verdict)
+        raise self._failure(point.form, point.y, "stopped making progress")
+
+    def _dual_value(self, point: Iterate) -> float:
+        """The dual objective, leaving out custom blocks. It starts at zero and falls."""
+        y, tilt, terms = point.y, point.tilt, self.terms
+        value = tilt.value + tilt.mean @ y + terms.support(y, *point.form.room(tilt.mean))
+        if terms.ridge is not None or terms.couplings:
+            value += y @ terms.quadratic_times(y) / 2
+        return float(value)
+
+    def _remedy(self, point: Iterate) -> Proof | tuple[Form, Array] | None:
+        if proof := self.hull.examine(point.y, point.direction, point.tilt.weights):
+            return proof
+        y = None
+        if not self.hull.hard.all() and not self.jumped:
+            y = starts.past_pressed_rows(point, self.terms, self.hull.pressed)
+            self.jumped = y is not None
+        if y is None and point.blind and point.decrement < 1 and self.whitenings < 3:
+            self.whitenings += 1
+            y = starts.whitened(point, self.tol)
+        return None if y is None else (point.form, y)
+
+    def _hidden_face(self, point: Iterate, verdict: Verdict) -> Proof | None:
+        """Tell a true solution from a boundary target that y has merely come very near."""
+        if not point.y.any() or verdict.weights.min() > 1e-11:
+            return None
+        if isinstance(point.hessian, np.ndarray):
+            spread = np.sqrt(point.hessian.diagonal())
+            if (verdict.scale > 1e-4 * spread).all() and (spread > 1e-4 * verdict.scale).all():
+                if np.linalg.eigvalsh(point.hessian / spread / spread[:, None])[0] > 1e-9:
+                    return None
+        proof = self.hull.examine(point.y, point.direction, verdict.weights)
+        # A miss below the tolerance is not called infeasible once the certificate holds.
+        return proof if proof and proof.emptied is not None else None
+
+    def _restrict(self, proof: Proof) -> Form:
+        assert proof.emptied is not None
+        divergence = self.form.divergence.without(proof.emptied)
+        if divergence is None:
+            raise conflicts.worded(self.form, proof.ray, on_boundary=True)
+        self.form = replace(self.form, divergence=divergence)
+        self.faces.append(proof.ray)
+        del self.hull
+        return self.form
+
+    def _lifted(self, ray: Array) -> Array:
+        """Extend a ray that works on a face to all outcomes, by adding the rays that cut it out."""
+        if not self.faces:
+            return ray
+        hull = Hull(self.whole, self.order)
+        for factor in (0.0, *(4.0 ** np.arange(20))):
+            total = ray + sum(factor ** (i + 1) * face for i, face in enumerate(self.faces[::-1]))
+            if (proof := hull.check(total)) and proof.emptied is None:
+                return total
+        raise self._failure(
+            self.form, np.zeros_like(ray), "found the targets too near the edge to judge"
+        )
+
+    def _solution(self, form: Form, y: Array, tilt: Tilt, verdict: Verdict) -> Solution:
+        forced_by = form.names(np.any(self.faces, axis=0)) if self.faces else ()
+        return solution(form, y, tilt, verdict, "NEWTON", {"iterations": self.steps}, forced_by)
+
+    def _failure(self, form: Form, y: Array, why: str) -> ConvergenceError:
+        tilt = form.divergence.tilt(form.matrix, y, sweep.NONE)
+        verdict = certify(form, self.terms, y, tilt, self.tol)
+        details: dict[str, Any] = {"status": why, "iterations": self.steps}
+        return unverified("NEWTON", form, y, verdict, details)
+
+
+def unverified(
+    solver: str, form: Form, y: Array, verdict: Verdict, details: dict[str, Any]
+) -> ConvergenceError:
+    """The error for a last iterate that is not an answer."""
+    certificate = verdict.certificate
+    failed = ", ".join(f"{name} {getattr(certificate, name):.1e}" for name in certificate.failures)
+    remedy = (
+        "Raise the limit, pass a larger tol, or soften constraints that lie at the edge of what "
+        "can be met."
+        if solver == "NEWTON"
+        else "Use the default solver, or pass tighter options to this one."
+    )
+    return ConvergenceError(
+        f"{solver} gave no verified answer ({details['status']}): "
+        f"{failed or 'it had not converged'} against tol {certificate.tol:g}. {remedy}",
+        verdict.weights,
+        y * form.unit,
+        certificate,
+        details,
+    )

@@ -1,0 +1,46 @@
+"""Limits on a long computation, and its progress bar."""
+
+from __future__ import annotations
+
+import math
+import time
+from typing import Any
+
+from ..inputs import positive_number
+
+
+class Watch:
+    """Count steps against a time limit. As a context manager, it closes its bar on Ctrl-C too."""
+
+    def __init__(
+        self,
+        time_limit: float | None = None,
+        progress: bool = False,
+        total: int | None = None,
+        unit: str = "step",
+    ) -> None:
+        seconds = math.inf if time_limit is None else positive_number(time_limit, "time_limit")
+        self._deadline = time.monotonic() + seconds
+        self._bar: Any = None
+        if progress:
+            from tqdm.auto import tqdm
+
+            self._bar = tqdm(total=total, unit=unit)
+
+    @property
+    def remaining(self) -> float:
+        """Seconds left, which is negative once the limit has passed."""
+        return self._deadline - time.monotonic()
+
+    def advance(self, steps: int = 1, **figures: float) -> None:
+        """Show that more work is done."""
+        if self._bar is not None:
+            self._bar.set_postfix(figures, refresh=False)
+            self._bar.update(steps)
+
+    def __enter__(self) -> Watch:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._bar is not None:
+            self._bar.close()

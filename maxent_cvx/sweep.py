@@ -1,0 +1,135 @@
+"""Kernels on one block of outcomes, and how their partial results merge.
+
+A block is a float64 array of shape (m, n), dense or sparse. `tilted` also takes a stack of
+dense blocks, one for each problem of a batch.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .inputs import Array, Mask
+
+
+class Sums(NamedTuple):
+    """Weighted sums over some outcomes, with every weight divided by ``exp(shift)``."""
+
+    shift: Any
+    mass: Any
+    first: Array
+    second: Any
+    shifts: tuple[Any, ...] = ()
+
+    def merge(self, other: Sums) -> Sums:
+        """The sums over both sets of outcomes."""
+        shift = max(self.shift, other.shift)
+        mine, theirs = np.exp(self.shift - shift), np.exp(other.shift - shift)
+        return Sums(
+            shift,
+            mine * self.mass + theirs * other.mass,
+            mine * self.first + theirs * other.first,
+            None if self.second is None else mine * self.second + theirs * other.second,
+            self.shifts + other.shifts,
+        )
+
+
+# How much of the second moments a sweep returns.
+NONE, DIAGONAL, FULL = 0, 1, 2
+# Stands in for the shift of a block that the prior leaves empty.
+_LOWEST = -1e300
+
+
+def tilted(block: Any, log_prior: Any, out: Array | None, *, y: Array, order: int) -> Sums:
+    """Sum under the weights ``q * exp(-A'y)``, which are left in ``out``."""
+    exponent = exponents(block, log_prior, y=y)
+    shift = np.maximum.reduce(exponent, axis=-1, initial=_LOWEST)
+    exponent -= shift[..., None]
+    weights = np.exp(exponent, out=exponent if out is None else out)
+    return Sums(shift, *_moments(block, weights, order), (shift,))
+
+
+def weighted(block: Any, weights: Array, *, order: int) -> Sums:
+    """Sum under the given weights."""
+    return Sums(0.0, *_moments(block, weights, order))
+
+
+def exponents(block: Any, log_prior: Any, *, y: Array) -> Array:
+    """``log q - A'y``."""
+    exponent: Array = -y @ block if y.ndim == 1 else np.vecmat(-y, block)
+    if log_prior is not None:
+        exponent += log_prior
+    return exponent
+
+
+def sizes(block: Any, *, y: Array) -> Array:
+    """``|A|'|y|``, which bounds the rounding in ``A'y``."""
+    total: Array = np.abs(y) @ abs(block)
+    return total
+
+
+def covariance_product(block: Any, weights: Array, *, v: Array, level: float) -> Array:
+    """``A (weights * (A'v - level))``."""
+    scores = v @ block
+    scores -= level
+    scores *= weights
+    product: Array = block @ scores
+    return product
+
+
+def deviations(block: Any, weights: Array, *, mean: Array) -> Array:
+    """The weighted sum of ``|A - mean|`` in each row."""
+    if isinstance(block, np.ndarray):
+        distance = block - mean[..., None]
+        return _times(np.abs(distance, out=distance), weights)
+    # Count every entry as a zero, then correct the stored ones.
+    means = mean[block.indices]
+    correction = _with_entries(block, np.abs(block.data - means) - np.abs(means))
+    return np.maximum(correction @ weights + np.abs(mean) * weights.sum(), 0)
+
+
+def extremes(block: Any, keep: Mask | None) -> Array:
+    """Minus the least, and the greatest, entry of each row: both merge by maximum."""
+    if keep is not None:
+        block = block[:, keep]
+    if block.shape[1] == 0:
+        return np.full((2, block.shape[0]), -np.inf)
+    least, greatest = block.min(axis=1), block.max(axis=1)
+    if not isinstance(block, np.ndarray):
+        least, greatest = least.toarray(), greatest.toarray()
+    return np.stack([-least, greatest])
+
+
+def triangle(block: Array, weights: Array, *, mean: Array, rows: Mask) -> Array:
+    """R with ``R'R`` the weighted scatter of some rows, to twice the digits of the product."""
+    return np.linalg.qr(((block[rows] - mean[rows, None]) * np.sqrt(weights)).T, mode="r")
+
+
+def merge_triangles(first: Array, second: Array) -> Array:
+    """The `triangle` of two blocks together."""
+    return np.linalg.qr(np.vstack([first, second]), mode="r")
+
+
+def _moments(block: Any, weights: Array, order: int) -> tuple[Any, Array, Any]:
+    second = None
+    dense = isinstance(block, np.ndarray)
+    if order == DIAGONAL:
+        second = _times(block * block if dense else _with_entries(block, block.data**2), weights)
+    elif order == FULL and dense:
+        # A product with its own transpose takes BLAS half the work.
+        rooted = block * np.sqrt(weights)[..., None, :]
+        second = rooted @ rooted.mT
+    elif order == FULL:
+        scaled = _with_entries(block, block.data * np.repeat(weights, np.diff(block.indptr)))
+        second = (scaled @ block.T).toarray()
+    return np.add.reduce(weights, axis=-1), _times(block, weights), second
+
+
+def _times(block: Any, weights: Array) -> Array:
+    product: Array = block @ weights if weights.ndim == 1 else np.matvec(block, weights)
+    return product
+
+
+def _with_entries(block: Any, entries: Array) -> Any:
+    return type(block)((entries, block.indices, block.indptr), shape=block.shape)

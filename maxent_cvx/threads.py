@@ -1,0 +1,70 @@
+"""Share blocks of work among the cores."""
+
+from __future__ import annotations
+
+import contextvars
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache, reduce
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+_lock = threading.Lock()
+_holders = 0
+_limit: Any = None
+
+
+@cache
+def _blas() -> tuple[Any, int]:
+    """The BLAS libraries, and the number of threads that the user lets them have."""
+    from threadpoolctl import ThreadpoolController
+
+    controller = ThreadpoolController().select(user_api="blas")
+    allowed = [library["num_threads"] for library in controller.info()]
+    return controller, min(*allowed, os.cpu_count() or 1, 8)
+
+
+@contextmanager
+def serial_blas() -> Iterator[None]:
+    """Keep BLAS on one thread: on cache-sized blocks its threads cost more than they give.
+
+    The setting is global, so the last of any concurrent callers restores it.
+    """
+    global _holders, _limit
+    with _lock:
+        if not _holders:
+            _limit = _blas()[0].limit(limits=1)
+        _holders += 1
+    try:
+        yield
+    finally:
+        with _lock:
+            _holders -= 1
+            if not _holders:
+                _limit.restore_original_limits()
+
+
+def fold(work: Callable[[Any], T], items: Sequence[Any], merge: Callable[[T, T], T]) -> T:
+    """Merge ``work(item)`` over the items in order, each thread taking one run of them."""
+    workers = min(_blas()[1], len(items))
+    stopped = threading.Event()
+
+    def run(worker: int) -> T:
+        share = items[len(items) * worker // workers : len(items) * (worker + 1) // workers]
+        rest = (work(item) for item in share[1:] if not stopped.is_set())
+        return reduce(merge, rest, work(share[0]))
+
+    with serial_blas(), ThreadPoolExecutor(max(workers - 1, 1)) as pool:
+        try:
+            # The context carries NumPy's error settings into the threads.
+            others = [
+                pool.submit(contextvars.copy_context().run, run, i) for i in range(1, workers)
+            ]
+            return reduce(merge, (future.result() for future in others), run(0))
+        finally:
+            # After Ctrl-C the other threads stop at their next block.
+            stopped.set()
