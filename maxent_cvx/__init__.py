@@ -1,5 +1,8 @@
 """Minimum relative entropy under moment constraints, with a certificate for every answer."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 from .certificate import Certificate
 from .constraints import Constraint
 from .distortions import Custom, Distortion, Huber, Norm, Squared
@@ -9,11 +12,19 @@ from .problem import Problem, ReverseProblem
 from .solution import Solution, Status
 from .tables import Table
 
+if TYPE_CHECKING:
+    from .balance import entropy_balance
+    from .comparison import compare_solvers
+    from .continuous import ContinuousProblem
+    from .survey import rake
+    from .views import blend, correlation, cvar, quantile, ranking, variance, volatility
+
 __version__ = "0.1.0"
 
 __all__ = [
     "Certificate",
     "Constraint",
+    "ContinuousProblem",
     "ConvergenceError",
     "Custom",
     "Distortion",
@@ -27,6 +38,39 @@ __all__ = [
     "Squared",
     "Status",
     "Table",
+    "blend",
+    "compare_solvers",
+    "correlation",
+    "cvar",
+    "entropy_balance",
     "mean",
     "probability",
+    "quantile",
+    "rake",
+    "ranking",
+    "variance",
+    "volatility",
 ]
+
+# Front ends load on first use, so that importing the package stays quick.
+_FRONT_ENDS = {
+    "balance": ("entropy_balance",),
+    "comparison": ("compare_solvers",),
+    "continuous": ("ContinuousProblem",),
+    "plots": (),
+    "survey": ("rake",),
+    "views": ("blend", "correlation", "cvar", "quantile", "ranking", "variance", "volatility"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _FRONT_ENDS.items():
+        if name == module:
+            return import_module(f".{module}", __name__)
+        if name in names:
+            return getattr(import_module(f".{module}", __name__), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -127,46 +127,11 @@ class Matrix:
         return -negated, greatest
 
 
-class SparseMatrix(Matrix):
-    """Rows that stay sparse, which rules out centring them."""
-
-    # Sparse products add their terms one by one, so equal terms let the error pile up.
-    rounding = 1e-11
-    can_centre = False
-
-    def __init__(self, parts: Sequence[Any]) -> None:
-        from scipy import sparse
-
-        pieces = [sparse.csc_array(part, dtype=np.float64) for part in parts]
-        whole = pieces[0] if len(pieces) == 1 else sparse.vstack(pieces, format="csc")
-        super().__init__([whole])
-        # Each block returns vectors of length m, so it must hold many more entries than that.
-        count = min(max(whole.nnz // max(2 * BLOCK_ENTRIES, 16 * self.m), 1), self.k)
-        self._edges = [self.k * i // count for i in range(count + 1)]
-        self._blocks = {span.start: whole[:, span] for span in self.spans}
-        for block in self._blocks.values():
-            block.sum_duplicates()
-        self.parts = ()
-
-    @property
-    def entries(self) -> int:
-        return sum(block.nnz for block in self._blocks.values())
-
-    @property
-    def spans(self) -> list[slice]:
-        return [slice(*ends) for ends in zip(self._edges, self._edges[1:], strict=False)]
-
-    def columns(self, outcomes: Any) -> Any:
-        if isinstance(outcomes, slice) and outcomes in self.spans:
-            return self._blocks[outcomes.start]
-        from scipy import sparse
-
-        return sparse.hstack(list(self._blocks.values()), format="csc")[:, outcomes]
-
-
 def stack(parts: Sequence[Any]) -> Matrix:
     """Join blocks of rows, each of shape (m_i, k), in the way that suits their storage."""
     if any(map(is_sparse, parts)):
+        from .sparse_matrix import SparseMatrix
+
         return SparseMatrix(parts)
     if any(map(is_dask, parts)):
         from .dask_matrix import DaskMatrix

@@ -204,6 +204,16 @@ class BaseProblem(ABC):
             )
         return standard_form(rows, self._divergence(known._k), extras, notes)
 
+    def __repr__(self) -> str:
+        from .display import problem_text
+
+        return problem_text(self)
+
+    def _repr_latex_(self) -> str | None:
+        from .display import problem_latex
+
+        return problem_latex(self)
+
     def _tolerance(self, tol: float | None, *, polished: bool) -> float:
         if tol is not None:
             return positive_number(tol, "tol")

@@ -16,6 +16,7 @@ from .certificate import Certificate, Verdict
 from .divergences import Tilt
 from .form import Form
 from .inputs import Array, Mask, frozen
+from .posterior import Posterior
 from .tables import Summarised, Table
 
 _MOST_ROWS_FOR_RANK = 2000
@@ -29,7 +30,7 @@ class Status(StrEnum):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Solution(Summarised):
+class Solution(Summarised, Posterior):
     """Weights and multipliers for which the certificate holds.
 
     Attributes

@@ -1,0 +1,1 @@
+"""One module for each area. Each has ``jobs(quick, seed)``, which yields `harness.Job`s."""
