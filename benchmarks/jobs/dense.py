@@ -1,0 +1,130 @@
+"""Dense moment constraints"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+from ebal import ebal_bin
+from empirical_calibration import Objective, calibrate
+from entropy_pooling import ep
+
+import maxent_cvx as mx
+from maxent_cvx import demo
+
+from .. import data
+from ..harness import Job
+
+# k, m, rows, tilt, memory order, inequalities, and the speed-up wanted.
+GENERATED = (
+    (1_000, 5, "mixed", "weak", "C", False, 2),
+    (1_000, 10, "skewed", "strong", "F", False, 2),
+    (1_000, 9, "mixed", "strong", "C", True, 2),
+    (10_000, 10, "correlated", "strong", "F", False, 2),
+    (10_000, 20, "rare", "weak", "C", False, 2),
+    (10_000, 12, "mixed", "weak", "F", True, 2),
+    (20_000, 10, "normal", "weak", "C", False, 2),
+    (20_000, 10, "mixed", "strong", "F", False, 2),
+    (100_000, 5, "skewed", "weak", "C", False, 2),
+    (100_000, 20, "mixed", "strong", "F", False, 2),
+    (100_000, 15, "mixed", "strong", "C", True, 2),
+    (1_000_000, 20, "normal", "weak", "C", False, 10),
+    (1_000_000, 24, "mixed", "strong", "F", False, 10),
+    (1_000_000, 21, "mixed", "weak", "C", True, 10),
+    (500_000, 100, "mixed", "strong", "C", False, 5),
+    (1_000_000, 100, "normal", "weak", "F", False, 5),
+)
+
+
+def jobs(quick: bool, seed: int) -> Iterator[Job]:
+    yield _job("the die", np.arange(1.0, 7)[None], np.array([4.5]), target=1)
+    yield from _lalonde()
+    for k, m, rows, tilt, order, inequalities, target in GENERATED[:: 5 if quick else 1]:
+        k = min(k, 2_000) if quick else k
+        case = data.planted(
+            k, m, seed, rows=rows, order=order, tilt=tilt, inequalities=inequalities
+        )
+        name = f"{k:,} x {m}, {rows} rows, {tilt} tilt, {order} order"
+        name += ", inequalities" * inequalities
+        job = _job(name, case.A, case.b, case.sense, case.prior, case.residual, target=target)
+        yield job
+        if target == 10:
+            yield _against_products(job, case.A)
+
+
+def _lalonde() -> Iterator[Job]:
+    treated, controls = (demo.features(frame).to_numpy() for frame in demo.lalonde())
+    A, b, means = controls.T, treated.mean(axis=0), len(demo.COVARIATES)
+    yield _job("LaLonde, 8 means", A[:means], b[:means], target=2)
+    yield _job("LaLonde, 8 means and 4 squares", A, b, target=2)
+    sense = ["<=" if above else ">=" for above in A[:means].mean(axis=1) > b[:means]]
+    yield _job("LaLonde, 8 inequalities", A[:means], b[:means], sense, target=2)
+
+
+def _job(
+    name: str,
+    A: np.ndarray,
+    b: np.ndarray,
+    sense: Any = "==",
+    prior: np.ndarray | None = None,
+    residual: Callable[[Any], float] | None = None,
+    *,
+    target: float,
+) -> Job:
+    """Every contender gets its input ready made, in the layout that it asks for."""
+    peers = _entropy_pooling(A, b, sense, prior)
+    if sense == "==":
+        peers["ebal"] = _ebal(A, b, prior)
+        peers["empirical-calibration"] = lambda: calibrate(
+            A.T, b[None], baseline_weights=prior, objective=Objective.ENTROPY, autoscale=True
+        )[0]
+    return Job(
+        name,
+        lambda: mx.Problem.from_arrays(A, b, prior, sense).solve().weights,
+        peers,
+        residual or partial(data.residual, A, b, sense=sense),
+        target,
+    )
+
+
+def _entropy_pooling(
+    A: np.ndarray, b: np.ndarray, sense: Any, prior: np.ndarray | None
+) -> dict[str, Callable[[], Any]]:
+    k, senses = A.shape[1], np.broadcast_to(sense, b.shape)
+    q = np.full(k, 1 / k) if prior is None else prior
+    equal = senses == "=="
+    arguments = [q[:, None], np.vstack([np.ones(k), A[equal]]), np.r_[1.0, b[equal]][:, None]]
+    if not equal.all():
+        sign = np.where(senses[~equal] == "<=", 1.0, -1.0)[:, None]
+        arguments += [sign * A[~equal], sign * b[~equal, None]]
+    return {
+        f"entropy-pooling {method}": partial(ep, *arguments, method=method)
+        for method in ("TNC", "L-BFGS-B")
+    }
+
+
+def _ebal(A: np.ndarray, b: np.ndarray, prior: np.ndarray | None) -> Callable[[], Any]:
+    """Two treated units stand at the targets, since ebal ends with a regression on treatment."""
+    X = np.vstack([b, b, A.T])
+    treated = (np.arange(len(X)) < 2).astype(int)
+    outcome = X[:, 0].copy()
+    return lambda: ebal_bin(PCA=False, print_level=-1).ebalance(treated, X, outcome, prior)["w"][2:]
+
+
+def _against_products(job: Job, A: np.ndarray) -> Job:
+    """The yardstick gives no weights, so it has no residual."""
+    v = np.ones(A.shape[1])
+
+    def products() -> None:
+        for _ in range(10):
+            np.matmul(A, v)
+
+    return Job(
+        f"{job.name}, against products",
+        job.ours,
+        {"10 products A @ v": products},
+        lambda w: 0.0 if w is None else job.residual(w),
+        target=1,
+    )
