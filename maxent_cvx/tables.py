@@ -3,16 +3,34 @@
 from __future__ import annotations
 
 import html
+import numbers
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 _MOST_ROWS_SHOWN = 60
+# No colours are set, so that tables follow the notebook's light or dark theme.
+_TABLE_STYLE = "margin:0.4em 0;font-variant-numeric:tabular-nums"
+_CELL_STYLE = "padding:0.15em 0.7em;white-space:pre"
 
 
 @dataclass(frozen=True, repr=False)
 class Table:
-    """A titled table. ``table["column"]`` gives its values; ``to_dict`` feeds a data frame."""
+    """A titled table. ``table["column"]`` gives its values; ``to_dict`` feeds a data frame.
+
+    Examples
+    --------
+    >>> import maxent_cvx as mx
+    >>> table = mx.Table("Shares", ("level", "share"), (("a", 0.25), ("b", 0.75)))
+    >>> table
+    Shares
+    level  share
+    a       0.25
+    b       0.75
+    >>> table["share"]
+    [0.25, 0.75]
+    """
 
     title: str
     columns: tuple[str, ...]
@@ -20,7 +38,10 @@ class Table:
     notes: tuple[str, ...] = ()
 
     def __getitem__(self, column: str) -> list[Any]:
-        return self.to_dict()[column]
+        if column not in self.columns:
+            raise KeyError(f"There is no column {column!r}; the columns are {self.columns}.")
+        position = self.columns.index(column)
+        return [row[position] for row in self.rows]
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -30,18 +51,13 @@ class Table:
 
     def to_dict(self) -> dict[str, list[Any]]:
         """Every column in full, however many rows are shown."""
-        return {name: [row[i] for row in self.rows] for i, name in enumerate(self.columns)}
+        return {column: self[column] for column in self.columns}
 
     def __repr__(self) -> str:
-        lines = [self.columns, *self._cells()] if self.rows else []
-        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-        aligns = [str.ljust if text else str.rjust for text in self._text_columns()]
-        body = [
-            "  ".join(
-                align(cell, width) for cell, width, align in zip(line, widths, aligns, strict=True)
-            ).rstrip()
-            for line in lines
-        ]
+        lines = self._lines() if self.rows else []
+        widths = [max(map(_width, column)) for column in zip(*lines, strict=True)]
+        sides = self._text_columns()
+        body = ["  ".join(map(_padded, line, widths, sides)).rstrip() for line in lines]
         return "\n".join([self.title, *body, *self._footnotes()])
 
     def _repr_html_(self) -> str:
@@ -49,22 +65,28 @@ class Table:
 
         def line(tag: str, cells: Sequence[str]) -> str:
             joined = "".join(
-                f'<{tag} style="text-align:{side};padding:0.15em 0.7em">{_escaped(cell)}</{tag}>'
+                f'<{tag} style="text-align:{side};{_CELL_STYLE}">{_escaped(cell)}</{tag}>'
                 for cell, side in zip(cells, sides, strict=True)
             )
             return f"<tr>{joined}</tr>"
 
-        body = "".join(line("td", cells) for cells in self._cells())
-        table = f"<table><thead>{line('th', self.columns)}</thead><tbody>{body}</tbody></table>"
+        head, *rows = self._lines()
+        body = "".join(line("td", cells) for cells in rows)
+        table = (
+            f'<table style="{_TABLE_STYLE}"><thead>{line("th", head)}</thead>'
+            f"<tbody>{body}</tbody></table>"
+        )
         notes = "".join(f"<div>{_escaped(note)}</div>" for note in self._footnotes())
         # These classes stop MathJax from reading dollar signs in labels.
         return (
-            '<div class="tex2jax_ignore mathjax_ignore">'
+            '<div class="tex2jax_ignore mathjax_ignore" style="overflow-x:auto">'
             f"<strong>{_escaped(self.title)}</strong>{table if self.rows else ''}{notes}</div>"
         )
 
-    def _cells(self) -> list[tuple[str, ...]]:
-        return [tuple(map(_formatted, row)) for row in self.rows[:_MOST_ROWS_SHOWN]]
+    def _lines(self) -> list[tuple[str, ...]]:
+        return [
+            tuple(map(_formatted, row)) for row in (self.columns, *self.rows[:_MOST_ROWS_SHOWN])
+        ]
 
     def _text_columns(self) -> list[bool]:
         shown = self.rows[:_MOST_ROWS_SHOWN]
@@ -90,12 +112,40 @@ class Summarised:
         return self.summary()._repr_html_()
 
 
+def number_text(value: float) -> str:
+    """Six significant digits, but a population count in full."""
+    value = float(value)
+    return f"{value:.0f}" if 999_999.5 <= abs(value) < 1e12 else f"{value + 0.0:.6g}"
+
+
+def one_line(text: str) -> str:
+    """Spell out line breaks and other control characters, which would wreck a layout."""
+    return "".join(
+        ascii(letter)[1:-1] if unicodedata.category(letter) in ("Cc", "Cs", "Zl", "Zp") else letter
+        for letter in text
+    )
+
+
 def _formatted(cell: Any) -> str:
     if cell is None:
         return ""
-    if isinstance(cell, float):
-        return f"{cell:.0f}" if 1e6 <= abs(cell) < 1e12 else f"{cell + 0.0:.6g}"
-    return str(cell)
+    if isinstance(cell, numbers.Real) and not isinstance(cell, numbers.Integral):
+        return number_text(float(cell))
+    return one_line(str(cell))
+
+
+def _width(text: str) -> int:
+    """The columns taken in a terminal: two for a Chinese character and none for an accent."""
+    return sum(
+        1 + (unicodedata.east_asian_width(letter) in "WF")
+        for letter in text
+        if not unicodedata.combining(letter)
+    )
+
+
+def _padded(text: str, width: int, left: bool) -> str:
+    padding = " " * (width - _width(text))
+    return text + padding if left else padding + text
 
 
 def _escaped(text: str) -> str:

@@ -1,0 +1,194 @@
+"""Problems written as their mathematics, in plain text and in LaTeX.
+
+Only targets and settings are read: nothing is stacked, resolved, called or solved.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from itertools import islice
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .constraints import Constraint, View
+from .distortions import Distortion, Huber, Norm, Squared
+from .formulas import Formula, joined, name, number, relation, vector, words
+
+_MOST_CONSTRAINTS_SHOWN = 12
+_MOST_LABELS_SHOWN = 4
+_MOST_CHARGES_ON_A_LINE = 2
+
+_ENTROPY = Formula("sum(w * log(w / q))", r"\sum_j w_j \log \frac{w_j}{q_j}")
+_REVERSED = Formula("sum(s * log(s / w))", r"\sum_j s_j \log \frac{s_j}{w_j}")
+_SIMPLEX = Formula("sum(w) = 1, w >= 0", r"\textstyle\sum_j w_j = 1, \quad w \ge 0")
+
+
+class Line(NamedTuple):
+    """A formula, and a remark to set beside it."""
+
+    formula: Formula
+    remark: str = ""
+
+
+class Setting(NamedTuple):
+    """What a problem says before it has constraints: its objective and where the unknown lives."""
+
+    objective: Line
+    domain: tuple[Line, ...]
+    unknown: str = "w"
+
+
+def problem_text(problem: Any, setting: Setting | None = None) -> str:
+    """A problem in plain text, as ``repr`` shows it.
+
+    Given a ``setting``, the problem needs only a mapping ``constraints``.
+
+    Examples
+    --------
+    >>> import maxent_cvx as mx
+    >>> mx.Problem().subject_to(pips=mx.mean([1, 2, 3, 4, 5, 6]) == 4.5)
+    minimise    sum(w * log(w / q))  (6 outcomes, uniform prior q)
+    subject to  E[pips] = 4.5
+                sum(w) = 1, w >= 0
+    """
+    rows = list(_rows(problem.constraints, setting or _discrete_setting(problem)))
+    width = max((len(line.formula.text) for _, line in rows if line.remark), default=0)
+    return "\n".join(
+        f"{lead:12}{formula.text:{width}}  {remark and f'({words(remark).text})'}".rstrip()
+        for lead, (formula, remark) in rows
+    )
+
+
+def problem_latex(problem: Any, setting: Setting | None = None) -> str:
+    """The same as `problem_text`, in LaTeX that both MathJax and KaTeX read."""
+    body = r" \\ ".join(
+        rf"& {words(lead).latex} \quad && {formula.latex} && "
+        + (rf"\quad {words(f'({remark})').latex}" if remark else "")
+        for lead, (formula, remark) in _rows(
+            problem.constraints, setting or _discrete_setting(problem)
+        )
+    )
+    return rf"$$\begin{{aligned}} {body} \end{{aligned}}$$"
+
+
+def density_setting(support: Any, *, flat: bool) -> Setting:
+    """The setting of a density p on an interval, or on a box given as one interval per axis."""
+    sides = [
+        joined(["(" if np.isinf(lo) else "[", number(lo), ", ", number(hi)])
+        + (")" if np.isinf(hi) else "]")
+        for lo, hi in np.reshape(np.asarray(support, dtype=float), (-1, 2))
+    ]
+    box = joined(sides, Formula(" x ", r" \times "))
+    objective = Formula("integral(p * log(p / q))", r"\int p(x) \log \frac{p(x)}{q(x)} \, dx")
+    mass = Formula(
+        "integral(p) = 1, p >= 0 on ", r"\textstyle\int p = 1, \quad p \ge 0 \text{ on } "
+    )
+    return Setting(
+        Line(objective, f"{'flat' if flat else 'given'} prior q"), (Line(mass + box),), "p"
+    )
+
+
+def _discrete_setting(problem: Any) -> Setting:
+    size = f"{_counted(problem._k, 'outcome')}, " if problem._k else ""
+    if hasattr(problem, "_source"):
+        source = "uniform" if problem._source is None else "given"
+        return Setting(Line(_REVERSED, f"{size}{source} source s"), (Line(_SIMPLEX),))
+    bounded = (
+        (Formula("w / q", "w_j / q_j"), problem._ratio_bounds),
+        (Formula("w", "w_j"), problem._weight_bounds),
+    )
+    bounds = [
+        Line(relation(quantity, ends[0] if ends[0].any() else np.array(-np.inf), ends[1]))
+        for quantity, ends in bounded
+        if ends is not None and (ends[0].any() or np.isfinite(ends[1]).any())
+    ]
+    prior = "uniform" if problem._log_prior is None else "given"
+    return Setting(Line(_ENTROPY, f"{size}{prior} prior q"), (*bounds, Line(_SIMPLEX)))
+
+
+def _rows(statements: Mapping[str, Any], setting: Setting) -> Iterator[tuple[str, Line]]:
+    """Each line, with the words that lead it."""
+    shown = dict(islice(statements.items(), _MOST_CONSTRAINTS_SHOWN))
+    hidden = len(statements) - len(shown)
+    charges = [_charge(label, one) for label, one in shown.items() if _is_soft(one)]
+    if sum(map(_is_soft, statements.values())) > len(charges):
+        charges.append(Formula("+ ...", r"{} + \cdots"))
+    objective, remark = setting.objective
+    if len(charges) <= _MOST_CHARGES_ON_A_LINE:
+        objective, charges = joined([objective, *charges], " "), []
+    yield "minimise", Line(objective, remark)
+    yield from (("", Line(charge)) for charge in charges)
+
+    lines = [line for label, one in shown.items() for line in _lines(label, one, setting.unknown)]
+    if hidden:
+        lines.append(Line(Formula("...", r"\cdots"), _counted(hidden, "more constraint")))
+    for position, line in enumerate((*lines, *setting.domain)):
+        yield "" if position else "subject to", line
+
+
+def _lines(label: str, statement: Any, unknown: str) -> Iterator[Line]:
+    if isinstance(statement, View):
+        described = type(statement).__repr__ is not object.__repr__
+        said = repr(statement) if described else type(statement).__name__
+        yield Line(name(label) + words(f": {said}"), "a view")
+        return
+    if not isinstance(statement, Constraint):
+        yield Line(name(label) + f"({unknown})", "a CVXPY constraint")
+        return
+    moment = Formula("E[", rf"\mathbb{{E}}_{unknown}[") + name(label) + "]"
+    if statement.distortion is not None:
+        moment = moment + " - " + _residual(label)
+    yield Line(relation(moment, statement.lo, statement.hi), _rows_remark(statement))
+    if statement.distortion is not None and statement.radius is not None:
+        size = _distortion(statement.distortion, _residual(label))
+        yield Line(relation(size, np.array(-np.inf), np.array(statement.radius)))
+
+
+def _rows_remark(constraint: Constraint) -> str:
+    size = max(np.size(constraint.lo), np.size(constraint.hi))
+    if not constraint.labels:
+        return _counted(size, "row") if size > 1 else ""
+    labels = [name(label).text for label in constraint.labels[:_MOST_LABELS_SHOWN]]
+    return f"{_counted(size, 'row')}: {', '.join(labels + ['...'] * (size > len(labels)))}"
+
+
+def _is_soft(statement: Any) -> bool:
+    return isinstance(statement, Constraint) and statement.sigma is not None
+
+
+def _residual(label: str) -> Formula:
+    written = name(label)
+    return Formula(f"r[{written.text}]", f"r_{{{written.latex}}}")
+
+
+def _charge(label: str, constraint: Any) -> Formula:
+    size = _distortion(constraint.distortion, _residual(label))
+    return Formula("+ ", "{} + ") + number(constraint.sigma) + Formula(" * ", r" \, ") + size
+
+
+def _distortion(distortion: Distortion, r: Formula) -> Formula:
+    if isinstance(distortion, Norm):
+        if distortion.weights is not None:
+            r = vector(distortion.weights) + Formula(" * ", r" \odot ") + r
+        p = number(distortion.p)
+        return Formula(f"norm({r.text}, {p.text})", rf"\lVert {r.latex} \rVert_{{{p.latex}}}")
+    if isinstance(distortion, Squared) and distortion.cov.ndim:
+        return Formula(
+            f"{r.text}' inv(cov) {r.text} / 2", rf"{r.latex}^\top \Sigma^{{-1}} {r.latex} / 2"
+        )
+    if isinstance(distortion, Squared):
+        square = Formula(f"sum({r.text}**2)", rf"\lVert {r.latex} \rVert_2^2")
+        return square + " / " + number(2 * float(distortion.cov))
+    if isinstance(distortion, Huber):
+        delta = number(distortion.delta)
+        return Formula(
+            f"huber({r.text}, {delta.text})", rf"\mathrm{{huber}}_{{{delta.latex}}}({r.latex})"
+        )
+    function = getattr(distortion, "function", type(distortion))
+    called = str(getattr(function, "__name__", ""))
+    return (name(called) if called.isidentifier() else Formula("D", "D")) + "(" + r + ")"
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
