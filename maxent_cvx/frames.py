@@ -1,0 +1,210 @@
+"""Read checked columns from pandas, polars and Arrow frames, and hand results back in kind."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Hashable, Iterable, Mapping
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+
+from .categories import Categories, encoded, listing
+from .inputs import Array, as_real, index_of, shared_index
+
+
+class Frame:
+    """A data frame, or a dict of columns, as it was when given.
+
+    Each reader takes a column's name or a vector with one entry per row, and ``role``, the word
+    that errors use for it.
+
+    Examples
+    --------
+    >>> frame = Frame({"age": [30, 41, 52], "sex": ["m", "f", "m"]})
+    >>> frame.numeric("age")
+    array([30., 41., 52.])
+    >>> sex = frame.categorical("sex")
+    >>> sex.levels, sex.codes.tolist()
+    (('f', 'm'), [1, 0, 1])
+    """
+
+    def __init__(self, data: Any) -> None:
+        self.index = index_of(data)
+        if isinstance(data, Mapping):
+            self._data: Any = {name: _vector(data[name], f"Column {name!r}") for name in data}
+            sizes = {name: len(column) for name, column in self._data.items()}
+            if len(set(sizes.values())) > 1:
+                raise ValueError(f"The columns differ in length: {sizes}.")
+            for name, column in data.items():
+                self.index = shared_index(self.index, index_of(column), f"Column {name!r}")
+            self.columns, self._size = tuple(sizes), max(sizes.values(), default=0)
+        else:
+            frame = nw.from_native(data, pass_through=True)
+            if not isinstance(frame, nw.DataFrame):
+                hint = " Call .collect() first." * isinstance(frame, nw.LazyFrame)
+                raise TypeError(
+                    "The data must be a pandas, polars or Arrow frame, or a dict of columns, not "
+                    f"a {type(data).__name__}.{hint}"
+                )
+            # A shallow copy, so that sorting the caller's frame in place cannot misalign results.
+            self._data = (
+                data.copy(deep=False) if self.index is not None else frame.clone().to_native()
+            )
+            self.columns, self._size = tuple(frame.columns), len(frame)
+        if not self._size:
+            raise ValueError("The data have no rows.")
+
+    def __len__(self) -> int:
+        return self._size
+
+    def describe(self, column: Any, role: str = "Column") -> str:
+        """How an error refers to this column or vector."""
+        name = name_of(column)
+        return role if name is None else f"{role} {name!r}"
+
+    def column(self, column: Any, role: str = "Column") -> Any:
+        """The values as the user holds them, checked only for length and order."""
+        if is_name(column):
+            if column not in self.columns:
+                names = [str(name) for name in self.columns]
+                near = difflib.get_close_matches(str(column), names, n=1)
+                hint = (
+                    f"Did you mean {near[0]!r}?" if near else f"They have {listing(self.columns)}."
+                )
+                raise ValueError(f"{role} {column!r} is not in the data. {hint}")
+            return self._data[column]
+        what = self.describe(column, role)
+        values = _vector(column, what)
+        if len(values) != self._size:
+            raise ValueError(
+                f"{what} has {len(values)} entries, but the data have {len(self)} rows."
+            )
+        shared_index(self.index, index_of(values), what)
+        return values
+
+    def is_numeric(self, column: Any, role: str = "Column") -> bool:
+        """Whether it holds numbers or booleans, as opposed to text, dates or categoricals."""
+        values = self.column(column, role)
+        series = nw.from_native(values, series_only=True, pass_through=True)
+        if isinstance(series, nw.Series) and series.dtype not in (nw.Object, nw.Unknown):
+            return series.dtype.is_numeric() or series.dtype == nw.Boolean
+        try:
+            as_real(values, role)
+        except TypeError:
+            return False
+        return True
+
+    def numeric(self, column: Any, role: str = "Column", *, rows: Any = None) -> Array:
+        """Finite float64 values, in a new array.
+
+        With the mask ``rows``, only those need be finite, and the others come back as zero.
+        """
+        what, values = self.describe(column, role), self.column(column, role)
+        try:
+            array = np.array(as_real(values, what), dtype=np.float64)
+        except TypeError:
+            raise TypeError(_not_numbers(what, encoded(values))) from None
+        if rows is not None:
+            array[~rows] = 0.0
+        if not np.isfinite(array).all():
+            missing = np.isnan(array)
+            bad, kind = (missing, "missing") if missing.any() else (np.isinf(array), "infinite")
+            raise ValueError(
+                f"{what} has {bad.sum()} {kind} value(s), the first {self.place(bad.argmax())}. "
+                "Fill them in, or remove those rows."
+            )
+        return array
+
+    def categorical(self, column: Any, role: str = "Column") -> Categories:
+        """Codes for the levels that occur, in a categorical's own order or else sorted."""
+        found = encoded(self.column(column, role)).tidied()
+        if found.levels[-1] is None:
+            first = (found.codes == len(found.levels) - 1).argmax()
+            raise ValueError(
+                f"{self.describe(column, role)} has {found.counts[-1]} missing value(s), the first "
+                f"{self.place(first)}. Give them a level of their own, or remove those rows."
+            )
+        return found
+
+    def base_weights(self, column: Any, role: str = "Base weight") -> Array:
+        """Weights that are not negative and not all zero. None gives ones."""
+        if column is None:
+            return np.ones(self._size)
+        weights, what = self.numeric(column, role), self.describe(column, role)
+        if weights.min() < 0:
+            negative = weights < 0
+            raise ValueError(
+                f"{what} has {negative.sum()} negative value(s), the first "
+                f"({weights[negative.argmax()]:g}) {self.place(negative.argmax())}. Weights must "
+                "be zero or more."
+            )
+        if not weights.any():
+            raise ValueError(f"{what} is zero in every row. Give some row a positive weight.")
+        return weights
+
+    def place(self, position: Any) -> str:
+        """Where a row is, in words."""
+        if self.index is None:
+            return f"in row {position}"
+        return f"at index {self.index[position : position + 1].tolist()[0]!r}"
+
+    def series(self, values: Array, name: str) -> Any:
+        """A copy of one value per row: a Series like the input's, or an array for a dict."""
+        if isinstance(self._data, dict):
+            return values.copy()
+        backend = nw.get_native_namespace(self._data)
+        if self.index is not None:
+            return backend.Series(values, index=self.index, name=name, copy=True)
+        return nw.new_series(name, values.copy(), backend=backend).to_native()
+
+    def table(self, columns: Mapping[Any, Array]) -> Any:
+        """Several such vectors: a frame like the input's, or an (n, columns) array for a dict."""
+        if isinstance(self._data, dict):
+            return np.column_stack(list(columns.values()))
+        backend = nw.get_native_namespace(self._data)
+        if self.index is not None:
+            return backend.DataFrame(columns, index=self.index)
+        return nw.from_dict(columns, backend=backend).to_native()
+
+
+def is_name(column: Any) -> bool:
+    """Whether this names a column, as opposed to holding its values."""
+    return isinstance(column, str | tuple) or not hasattr(column, "__len__")
+
+
+def name_of(column: Any) -> Hashable:
+    """The name given, or a Series' own name, or None."""
+    return column if is_name(column) else getattr(column, "name", None) or None
+
+
+def _vector(values: Any, what: str) -> Any:
+    if isinstance(values, list | tuple | range):
+        # Without this NumPy would turn numbers and NaN among text into text.
+        textual = any(isinstance(value, str) for value in values)
+        values = np.array(values, dtype=object if textual else None)
+    if not isinstance(values, Iterable) or len(getattr(values, "shape", (0,))) != 1:
+        raise ValueError(f"{what} must hold one value per row, but has shape {np.shape(values)}.")
+    return values
+
+
+def _not_numbers(what: str, found: Categories) -> str:
+    levels = [level for level in found.tidied().levels if level is not None]
+    words = [level for level in levels if not _reads_as_number(level)]
+    if not words:
+        return (
+            f"{what} holds numbers stored as text, such as {levels[0]!r}. Convert it first, as "
+            "with pd.to_numeric or .cast(pl.Float64)."
+        )
+    return (
+        f"{what} must hold numbers, but holds {listing(words)}. Convert text and dates to "
+        "numbers, or use an indicator such as (column == level)."
+    )
+
+
+def _reads_as_number(level: Any) -> bool:
+    try:
+        float(level)
+    except (TypeError, ValueError):
+        return False
+    return True
