@@ -28,9 +28,13 @@ from .inputs import (
     shared_index,
 )
 from .moments import Moment
+from .path import Path, checked_sigmas, traced
+from .penalties import chosen_block
 from .solution import Solution
 from .solvers import dual
+from .solvers.continuation import Solve
 from .solvers.watch import Watch
+from .threshold import exact_threshold
 
 if TYPE_CHECKING:
     from .solvers.model import CvxpyModel
@@ -120,31 +124,58 @@ class BaseProblem(ABC):
         ConvergenceError
             If no answer could be verified.
         """
-        name = solver.upper() if isinstance(solver, str) else solver
-        if name not in ("AUTO", "NEWTON", *CONIC_SOLVERS):
-            raise ValueError(
-                f"solver must be 'auto', 'NEWTON' or one of {CONIC_SOLVERS}, not {solver!r}."
-            )
-        form = self.form
-        if name == "AUTO":
-            name = "CLARABEL" if form.extras else "NEWTON"
-        if name == "NEWTON" and form.extras:
-            raise ValueError(
-                f"Newton's method takes only moment constraints, and {next(iter(form.extras))!r} "
-                "is a function of w. Use solver='auto'."
-            )
-        tol = self._tolerance(tol, polished=polish or name == "NEWTON")
+        y = None if start is None else self._multipliers(start, "start")
         with Watch(time_limit, progress) as watch:
-            if name == "NEWTON":
-                if unknown := options.keys() - {"max_iter", "hessian"}:
-                    raise TypeError(
-                        f"Newton's method takes max_iter and hessian, not {sorted(unknown)}."
-                    )
-                y = None if start is None else self._multipliers(start, "start")
-                return dual.solve(form, tol, y, dual.Options(**options), watch)
-            from .solvers import conic
+            return self._route(solver, tol, polish, options, watch)(self.form, y)
 
-            return conic.solve(form, name, tol, polish, watch, options)
+    def exact_threshold(self, block: str | None = None) -> float:
+        """The least sigma at which a constraint's distortion is zero: Theorem 4.3, made sharp.
+
+        For a `Norm` it is the least dual norm over all multipliers of the hard constraint, with
+        the other constraints as stated. It is inf for a target on the boundary or outside it,
+        and for `Squared` and `Huber` unless the target is met at no cost.
+
+        Parameters
+        ----------
+        block : str, optional
+            The constraint's name, if more than one is soft. Its own sigma plays no part.
+
+        Examples
+        --------
+        >>> import maxent_cvx as mx
+        >>> twice = mx.Problem.from_arrays([[0, 1], [0, 1]], 0.1, None, "<=", mx.Norm(1), 1)
+        >>> round(twice.exact_threshold(), 4)
+        1.0986
+        """
+        return exact_threshold(self.form, chosen_block(self.form, block))
+
+    def path(
+        self,
+        sigmas: Any,
+        block: str | None = None,
+        *,
+        solver: str = "auto",
+        tol: float | None = None,
+        polish: bool = True,
+        time_limit: float | None = None,
+        progress: bool = False,
+        **options: Any,
+    ) -> Path:
+        """Solve at each of some sigmas, with warm starts. See `Path` for an example.
+
+        Parameters
+        ----------
+        sigmas : array_like
+            Positive numbers in any order. Each replaces the block's own sigma or radius.
+        block : str, optional
+            The constraint's name, if more than one is soft.
+        solver, tol, polish, time_limit, progress, **options
+            As in `solve`. The time limit and the progress bar cover the whole path.
+        """
+        values = checked_sigmas(sigmas)
+        with Watch(time_limit, progress, np.unique(values).size, "sigma") as watch:
+            route = self._route(solver, tol, polish, options, Watch(time_limit))
+            return traced(self.form, chosen_block(self.form, block), values, route, watch)
 
     def verify(self, w: Any, y: Any = None, *, tol: float | None = None) -> Certificate:
         """Check anyone's weights, which should sum to one, against this problem.
@@ -213,6 +244,32 @@ class BaseProblem(ABC):
         from .display import problem_latex
 
         return problem_latex(self)
+
+    def _route(
+        self, solver: str, tol: float | None, polish: bool, options: dict[str, Any], watch: Watch
+    ) -> Solve:
+        """Check the settings of `solve`, and give the function of a form and a start that obeys."""
+        name = solver.upper() if isinstance(solver, str) else solver
+        if name not in ("AUTO", "NEWTON", *CONIC_SOLVERS):
+            raise ValueError(
+                f"solver must be 'auto', 'NEWTON' or one of {CONIC_SOLVERS}, not {solver!r}."
+            )
+        extras = self.form.extras
+        if name == "AUTO":
+            name = "CLARABEL" if extras else "NEWTON"
+        bound = self._tolerance(tol, polished=polish or name == "NEWTON")
+        if name != "NEWTON":
+            from .solvers import conic
+
+            return lambda form, _: conic.solve(form, name, bound, polish, watch, options)
+        if extras:
+            raise ValueError(
+                f"Newton's method takes only moment constraints, and {next(iter(extras))!r} "
+                "is a function of w. Use solver='auto'."
+            )
+        if unknown := options.keys() - {"max_iter", "hessian"}:
+            raise TypeError(f"Newton's method takes max_iter and hessian, not {sorted(unknown)}.")
+        return lambda form, y: dual.solve(form, bound, y, dual.Options(**options), watch)
 
     def _tolerance(self, tol: float | None, *, polished: bool) -> float:
         if tol is not None:

@@ -1,0 +1,115 @@
+"""The multiplier of least dual norm, found by a small cone program when y is not unique."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+
+from .balls import dual_exponent
+from .cones import solve_tightly
+from .distortions import Norm
+from .errors import ConvergenceError
+from .form import Block
+from .inputs import Array
+from .multipliers import Dependence, Leeway, misses, sides
+from .solution import Solution
+
+_MOST_ROUNDS = 60
+_CUTS_PER_ROUND = 50
+# Two figures of a solution that agree this closely are taken to be tied.
+_TIED = 1e-7
+
+
+def least_multiplier(
+    solution: Solution, rows: slice, norm: Norm, moves: Dependence, room: Leeway
+) -> Array:
+    """Move y, in the form's units, as far as lowers the dual norm of some rows.
+
+    An outcome at a bound limits the move. Such limits are added as they are found to be broken,
+    so the program stays small however many outcomes there are.
+    """
+    matrix, start = solution.form.matrix, solution.y / solution.form.unit
+    directions = moves.basis / moves.spread[:, None]
+    y, level, cuts = start, 0.0, np.zeros(0, dtype=np.intp)
+    for _ in range(_MOST_ROUNDS):
+        size = float(norm.dual_norm(y[rows]))
+        if size <= 1e-14 * norm.dual_norm(start[rows]) and not cuts.size:
+            size = float(norm.dual_norm(start[rows]))
+        size = size or float(norm.dual_norm(start[rows]))
+        t, shift = cp.Variable(directions.shape[1]), cp.Variable()
+        trial = y + directions @ t
+        constraints = _row_conditions(solution, trial, moves)
+        # Scores are measured from the pinned outcomes, if any, whose scores cannot move.
+        constraints += [shift == 0] * bool(room.pinned.any())
+        if cuts.size:
+            columns = matrix.columns(cuts).T @ np.eye(y.size) + (matrix.centre - moves.mean)
+            moved = columns @ (y - start) + (columns @ directions) @ t + shift
+            for sign, limit in ((1, room.rise[cuts]), (-1, room.fall[cuts])):
+                if (finite := np.flatnonzero(np.isfinite(limit))).size:
+                    constraints.append(sign * moved[finite] <= limit[finite])
+        cost = _dual(norm).expression(trial[rows] / size)
+        if not solve_tightly(cp.Problem(cp.Minimize(cost), constraints)):
+            break
+        y, level = y + directions @ t.value, float(shift.value or 0.0)
+        scores = matrix.scores(y - start) + (level + (y - start) @ (matrix.centre - moves.mean))
+        excess = np.where(room.pinned, 0, np.maximum(scores - room.rise, -scores - room.fall))
+        excess[cuts] = 0
+        broken = np.flatnonzero(excess > 1e-10 * (1 + np.abs(y - start) @ moves.spread))
+        cuts = np.append(cuts, broken[np.argsort(-excess[broken])[:_CUTS_PER_ROUND]])
+        # The solver's error is relative to the last norm, so a steep fall is solved again.
+        reached = norm.dual_norm(y[rows]) / size
+        if not broken.size and not 1e-14 < reached < 1e-2:
+            return y
+    raise ConvergenceError(
+        "The rows are redundant, and the search for their least multiplier failed. Drop the "
+        "redundant rows, or bring them to similar units."
+    )
+
+
+def _dual(norm: Norm) -> Norm:
+    return Norm(dual_exponent(norm.p), None if norm.weights is None else 1 / norm.weights)
+
+
+def _row_conditions(solution: Solution, y: Any, moves: Dependence) -> list[Any]:
+    """Keep the signs that the bounds ask for, and each norm block's y in its subdifferential."""
+    below, above = sides(solution)
+    moving, constraints = moves.basis.any(axis=1), []
+    if (signed := np.flatnonzero(moving & (below != above))).size:
+        constraints.append(
+            cp.multiply((np.where(above, 1, -1) * moves.spread)[signed], y[signed]) >= 0
+        )
+    for block in solution.form.blocks:
+        if block.distortion is not None and moving[block.rows].any():
+            constraints += _in_subdifferential(solution, block, y[block.rows])
+    return constraints
+
+
+def _in_subdifferential(solution: Solution, block: Block, y: Any) -> list[Any]:
+    """State (15) by the face of the dual ball that the block's miss picks out."""
+    norm = block.distortion
+    if not isinstance(norm, Norm):
+        raise ValueError(
+            f"The rows depend on those of {block.name!r}, and the multipliers that {norm!r} "
+            "allows cannot be listed. Use Norm there, or find the threshold with path()."
+        )
+    miss, known = misses(solution)[block.rows], solution.y[block.rows]
+    length = float(norm.value(miss))
+    if block.radius is not None and length < block.radius * (1 - _TIED):
+        return [y == known]
+    # A tolerance acts as a soft block whose sigma is free.
+    unit = block.sigma or float(norm.dual_norm(known)) or 1.0
+    sigma = 1.0 if block.sigma else cp.Variable(nonneg=True)
+    z, miss = cp.multiply(1 / (unit * norm.row_weights), y), miss * norm.row_weights
+    if not length:
+        return [_dual(Norm(norm.p)).expression(z) <= sigma * (1 + 1e-12)]
+    if norm.p == 1:
+        missed = np.flatnonzero(miss)
+        return [z[missed] == sigma * np.sign(miss[missed]), cp.abs(z) <= sigma]
+    if math.isinf(norm.p):
+        worst = np.abs(miss) >= length * (1 - _TIED)
+        return [cp.multiply(~worst, z) == 0, (np.sign(miss) * worst) @ z == sigma]
+    gradient = np.sign(miss) * np.abs(miss / length) ** (norm.p - 1)
+    return [z == sigma * (known / (unit * norm.row_weights) if known.any() else gradient)]

@@ -1,0 +1,100 @@
+"""The least sigma at which a penalty is exact: Theorem 4.3 and Corollary 4.5, made sharp."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from . import multipliers
+from .certificate import DEFAULT_TOL
+from .distortions import Huber, Norm, Squared
+from .errors import InfeasibleError
+from .form import Block, Form, rows_of
+from .inputs import Array
+from .penalties import with_block
+from .solution import Solution, Status
+from .solvers import dual
+
+
+def obstacle(form: Form, block: Block) -> str | None:
+    """Why this block's threshold cannot be computed, if there is a reason."""
+    if form.extras:
+        return (
+            f"{next(iter(form.extras))!r} is a function of w, whose multipliers cannot be listed. "
+            "Use path() to see where the distortion reaches zero."
+        )
+    if block.distortion is None and block.size > 1:
+        return (
+            f"{block.name!r} is hard, and the threshold depends on the norm. Choose one with "
+            ".soft(mx.Norm(p)); the sigma given there plays no part."
+        )
+    if not isinstance(block.distortion, Norm | Squared | Huber | None):
+        return (
+            f"{block.name!r} has the distortion {block.distortion!r}, whose dual norm is unknown. "
+            "Use Norm, or path() to see where the distortion reaches zero."
+        )
+    if form.lo.size > dual.MOST_DENSE_ROWS:
+        return (
+            f"it is limited to {dual.MOST_DENSE_ROWS} rows, and this problem has {form.lo.size}. "
+            "The dual norm of the hard solution's y is an upper bound."
+        )
+    return None
+
+
+def exact_threshold(form: Form, block: Block) -> float:
+    """The least dual norm over all multipliers of the problem with this block hard."""
+    if reason := obstacle(form, block):
+        raise ValueError(f"The exact threshold cannot be computed: {reason}")
+    solution = _hard_solution(form, block)
+    if solution is None:
+        return math.inf
+    norm = block.distortion if isinstance(block.distortion, Norm) else Norm(2)
+    y = _least(solution, block, norm)
+    if _negligible(solution, block, y):
+        return 0.0
+    # A smooth distortion has no slope at zero, so it can balance no pull at all.
+    smooth = isinstance(block.distortion, Squared | Huber)
+    return math.inf if smooth else float(norm.dual_norm((y * form.unit)[block.rows]))
+
+
+def _hard_solution(form: Form, block: Block) -> Solution | None:
+    """The solution with the block hard, or None if no finite multiplier gives it."""
+    hard = with_block(form, replace(block, distortion=None, sigma=None, radius=None))
+    try:
+        solution = dual.solve(hard)
+    except InfeasibleError:
+        solution = None
+    if solution is not None and solution.status is Status.OPTIMAL:
+        return solution
+    # The other hard blocks may be at fault: they raise if they clash, and may empty outcomes.
+    others = form.hard & ~rows_of([block], form.lo.size)
+    if not others.any():
+        return None
+    allowed = dual.solve(form.keeping(others)).form.divergence.support
+    if solution is None or allowed is None:
+        return None
+    return solution if (solution.log_weights[allowed] > -np.inf).all() else None
+
+
+def _least(solution: Solution, block: Block, norm: Norm) -> Array:
+    y = solution.y / solution.form.unit
+    if not y[block.rows].any():
+        return y
+    room = multipliers.leeway(solution)
+    moves = multipliers.dependence(solution, multipliers.loose_rows(solution), room.pinned)
+    if not moves.basis[block.rows].any():
+        return y
+    from .least_multiplier import least_multiplier
+
+    return least_multiplier(solution, block.rows, norm, moves, room)
+
+
+def _negligible(solution: Solution, block: Block, y: Array) -> bool:
+    """Whether the block's multipliers move no weight by more than the solver's own error."""
+    size, form = np.abs(y[block.rows]), solution.form
+    if size @ solution.row_scales[block.rows] > DEFAULT_TOL:
+        return False
+    least, greatest = form.matrix.extremes(form.divergence.support)
+    return bool(size @ (greatest - least)[block.rows] <= DEFAULT_TOL)
