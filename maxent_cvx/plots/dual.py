@@ -1,0 +1,175 @@
+"""The dual function, over one multiplier or two."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.patches import Polygon
+
+from .. import sweep
+from ..form import Form
+from ..inputs import Array
+from ..solution import Status
+from ..terms import Terms
+from .canvas import GUIDE, PROOF, SOLUTION, TARGET, axes, finished, literal
+from .conjugates import conjugate
+from .reading import Outcome, form_of, outcome_of, row_labels
+
+# Points along each axis, by the number of axes.
+_POINTS = {1: 201, 2: 61}
+_POINTS_THROUGH_CVXPY = {1: 101, 2: 25}
+_FEWEST_NODES = {1: 25, 2: 9}
+# The outcomes to sweep in all, past which the smooth part is interpolated between nodes.
+_SWEEP_BUDGET = 2e7
+
+
+def dual_function(problem: Any, *, limits: Any = None, ax: Axes | None = None) -> Axes:
+    """The concave dual function g(y), whose greatest value is the least objective.
+
+    One row gives a curve and two give contours. The shaded set is where y may lie: the
+    dual-norm ball of a soft block, cut by the signs of inequalities. For an infeasible problem,
+    an arrow shows the ray along which g grows for ever.
+
+    Parameters
+    ----------
+    problem : Problem or Solution
+        With one row or two.
+    limits : (low, high), or one such pair for each row, optional
+        The range of y to draw.
+
+    Examples
+    --------
+    >>> import maxent_cvx as mx
+    >>> wish = (mx.mean([0, 1]) == 0.9).soft(mx.Norm(1), sigma=1)
+    >>> mx.plots.dual_function(mx.Problem().subject_to(heads=wish)).get_xlabel()
+    'y for heads'
+    """
+    m = _drawable_rows(form_of(problem))
+    outcome = outcome_of(problem)
+    form, solution, ray = outcome
+    terms = Terms(form.blocks, form.lo, form.hi)
+    window = _window(outcome, terms) if limits is None else _checked_limits(limits, m)
+    count = (_POINTS_THROUGH_CVXPY if terms.custom else _POINTS)[m]
+    ticks = np.linspace(*window, count).T
+    values = -_smooth_part(form, window, count) - conjugate(form, _grid(form, window, count))
+    values = np.ma.masked_invalid(values.reshape((count,) * m))
+    best = solution.y if solution is not None and solution.status is Status.OPTIMAL else None
+    allowed, allowed_label = _allowed(form, terms, window), _allowed_label(form, terms)
+    shade: dict[str, Any] = {"facecolor": (TARGET, 0.15), "edgecolor": TARGET}
+    labels = [f"y for {literal(label)}" for label in row_labels(form)]
+
+    ax = axes(ax)
+    if m == 1:
+        ax.plot(ticks[0], values, color=SOLUTION, label="dual function")
+        if allowed_label:
+            ax.axvspan(allowed.min(), allowed.max(), label=allowed_label, **shade)
+        if solution is not None:
+            ax.axhline(solution.objective, label="least objective", **GUIDE)
+            best = None if best is None else np.append(best, solution.objective)
+        labels.append("g(y)")
+    else:
+        _contours(ax, ticks, values)
+        if allowed_label:
+            ax.add_patch(Polygon(allowed, label=allowed_label, **shade))
+        ax.set_ylim(*window[:, 1])
+    ax.set_xlim(*window[:, 0])
+    if best is not None:
+        ax.plot(
+            *best, "o", color=SOLUTION, markeredgecolor="white", markersize=9, label="optimal y"
+        )
+    if ray is not None:
+        _draw_ray(ax, ray, window)
+    return finished(ax, *labels)
+
+
+def _drawable_rows(form: Form) -> int:
+    if form.extras:
+        raise ValueError(
+            f"The dual function depends on more than y, because {next(iter(form.extras))!r} is a "
+            "function of w. Drop it with problem.replace(name=None)."
+        )
+    if form.lo.size not in _POINTS:
+        raise ValueError(
+            f"The dual function can be drawn for one row or two, but this problem has "
+            f"{form.lo.size}. Drop constraints with problem.replace(name=None)."
+        )
+    return form.lo.size
+
+
+def _checked_limits(limits: Any, m: int) -> Array:
+    window = np.array(limits, dtype=float, ndmin=2).T
+    if window.shape != (2, m) or not (np.isfinite(window).all() and (window[0] < window[1]).all()):
+        raise ValueError(f"limits must be {m} finite pair(s) (low, high), not {limits!r}.")
+    return window
+
+
+def _window(outcome: Outcome, terms: Terms) -> Array:
+    """The low and high corners of a box around zero, y and any ball of a like size."""
+    form, solution, _ = outcome
+    prior = form.divergence.tilt(form.matrix, np.zeros(form.lo.size), sweep.NONE)
+    spread = form.matrix.reduce(sweep.deviations, np.add, prior.weights, mean=prior.mean)
+    varies = spread > 1e3 * form.matrix.rounding * np.abs(prior.mean + form.matrix.centre)
+    # A multiplier of one over its row's spread changes the weights by a factor of about e.
+    natural = form.unit / np.where(varies, spread, 1.0)
+    if solution is None or solution.status is Status.BOUNDARY:
+        return np.array([-4 * natural, 4 * natural])
+    margin = np.maximum(np.abs(solution.y), 0.5 * natural)
+    window = np.array([np.minimum(solution.y, 0) - margin, np.maximum(solution.y, 0) + margin])
+    ball = np.abs(_allowed(form, terms, window)).max(axis=0)
+    reach = np.where(ball < 3 * np.abs(window).max(axis=0), 1.3 * ball, 0)
+    return np.array([np.minimum(window[0], -reach), np.maximum(window[1], reach)])
+
+
+def _grid(form: Form, window: Array, count: int) -> Array:
+    """Evenly spaced multipliers, one to a row, in the form's units."""
+    mesh = np.meshgrid(*np.linspace(*window, count).T, indexing="ij")
+    grid: Array = np.stack(mesh, axis=-1).reshape(-1, len(mesh)) / form.unit
+    return grid
+
+
+def _smooth_part(form: Form, window: Array, count: int) -> Array:
+    m = form.lo.size
+    nodes = min(max(int((_SWEEP_BUDGET / form.matrix.k) ** (1 / m)), _FEWEST_NODES[m]), count)
+    tilts = (form.divergence.tilt(form.matrix, y, sweep.NONE) for y in _grid(form, window, nodes))
+    values = np.reshape([tilt.value for tilt in tilts], (nodes,) * m)
+    if nodes < count:
+        from scipy.interpolate import CubicSpline
+
+        for axis in range(m):
+            values = CubicSpline(np.linspace(0, 1, nodes), values, axis)(np.linspace(0, 1, count))
+    return values.ravel()
+
+
+def _allowed(form: Form, terms: Terms, window: Array) -> Array:
+    """The outline of the allowed multipliers: a far ellipse, drawn in to the nearest of them."""
+    angles = np.linspace(0, 2 * np.pi, 721)
+    circle = np.column_stack([np.cos(angles), np.sin(angles)])[:, : form.lo.size]
+    far = 100 * np.abs(window).max(axis=0) * circle
+    outline: Array = terms.nearest_allowed(far / form.unit) * form.unit
+    return outline
+
+
+def _allowed_label(form: Form, terms: Terms) -> str:
+    ball = terms.cap is not None or any(block.sigma for block, _ in terms.balls)
+    if np.isinf(form.lo).any() or np.isinf(form.hi).any():
+        return "dual-norm ball, allowed signs" if ball else "allowed signs"
+    return "dual-norm ball" * ball
+
+
+def _contours(ax: Axes, ticks: Array, values: Any) -> None:
+    # Levels at quantiles spread evenly over the picture, however steep the function is.
+    levels = np.unique(np.quantile(values.compressed(), 1 - np.linspace(0.07, 0.95, 9) ** 2))
+    lines = ax.contour(
+        *ticks, values.T, levels, colors=SOLUTION, linewidths=0.9, linestyles="solid", alpha=0.8
+    )
+    ax.clabel(lines, lines.levels[::2], fmt="%.2g", fontsize="x-small")
+    ax.plot([], [], color=SOLUTION, linewidth=0.9, label="dual function")
+
+
+def _draw_ray(ax: Axes, ray: Array, window: Array) -> None:
+    tip = 0.8 * ray / np.abs(ray / np.abs(window).max(axis=0)).max()
+    x, y = np.append(tip, 0)[:2]
+    ax.annotate("", (x, y), (0, 0), arrowprops={"arrowstyle": "-|>", "color": PROOF})
+    ax.plot([0, x], [0, y], color=PROOF, linewidth=1, label="ray: infeasible")

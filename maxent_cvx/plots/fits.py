@@ -1,0 +1,96 @@
+"""Checks on the weights of a raking or balancing fit."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from ..priors import masses
+from ..tables import Table
+from .canvas import GUIDE, PRIOR, SOLUTION, attribute, axes, finished, literal
+
+_MOST_COVARIATES = 30
+# Weights whose largest is this many times their least are binned by their logarithm.
+_WIDE_RANGE = 1e3
+
+
+def balance(fit: Any, *, threshold: float | None = 0.1, ax: Axes | None = None) -> Axes:
+    """Each covariate's standardised difference between the groups, before and after weighting.
+
+    Of more than 30 covariates, those that are furthest from balance are shown.
+
+    Parameters
+    ----------
+    fit : the result of `entropy_balance`, or its ``balance`` table
+    threshold : float or None
+        The difference to mark on either side of zero.
+
+    Examples
+    --------
+    >>> import maxent_cvx as mx
+    >>> table = mx.Table("Balance", ("covariate", "before", "after"), (("age", -0.8, 0.0),))
+    >>> mx.plots.balance(table).get_xlabel()
+    'standardised difference'
+    """
+    expected = "the result of entropy_balance"
+    table = fit if isinstance(fit, Table) else attribute(fit, "balance", expected)
+    names = table["covariate"]
+    before, after = (np.array(table[column], dtype=float) for column in ("before", "after"))
+    # What is still out of balance comes first, and then what was worst to begin with.
+    worst = np.lexsort((-np.abs(before), -np.abs(after).round(2)))
+    shown = np.sort(worst[:_MOST_COVARIATES])
+    new, ax, places = ax is None, axes(ax), np.arange(shown.size)
+    if new:
+        ax.figure.set(figheight=max(2.4, 1 + 0.22 * shown.size))
+    ax.axvline(0, color=GUIDE["color"], linewidth=1)
+    if threshold:
+        ax.axvline(-threshold, **GUIDE)
+        ax.axvline(threshold, label=f"±{threshold:g}", **GUIDE)
+    ax.hlines(places, before[shown], after[shown], color=PRIOR, linewidth=0.6)
+    ax.plot(before[shown], places, "o", color=PRIOR, label="before")
+    ax.plot(after[shown], places, "D", color=SOLUTION, markersize=5, label="after")
+    ax.set_yticks(places, [literal(names[i]) for i in shown])
+    ax.set_ylim(shown.size - 0.4, -0.6)
+    cut = f"the {shown.size} least balanced of {len(names):,}" if len(names) > shown.size else ""
+    return finished(ax, "standardised difference", cut)
+
+
+def weight_histogram(
+    fit: Any, *, bins: int = 40, log: bool | None = None, ax: Axes | None = None
+) -> Axes:
+    """How the weights are spread, with their mean and Kish's effective size.
+
+    Weights of zero are counted in the legend and left out of the bars.
+
+    Parameters
+    ----------
+    fit : anything with ``weights``, or the weights themselves
+    bins : int
+    log : bool, optional
+        Whether the axis is logarithmic. By default it is if the weights span a factor of 1,000.
+
+    Examples
+    --------
+    >>> import maxent_cvx as mx
+    >>> mx.plots.weight_histogram([1, 1, 2]).get_legend_handles_labels()[1]
+    ['effective size 2.667 of 3', 'mean 1.333']
+    """
+    weights = masses(getattr(fit, "weights", fit), "The weights")
+    positive, relative = weights[weights > 0], weights / weights.max()
+    if log is None:
+        log = bool(positive.min() < positive.max() / _WIDE_RANGE)
+    low, high = positive.min(), positive.max()
+    if high - low < 1e-9 * high:
+        low, high = 0.9 * low, 1.1 * high
+    edges = (np.geomspace if log else np.linspace)(low, high, bins + 1)
+    size = relative.sum() ** 2 / (relative @ relative)
+    label = f"effective size {size:{'.4g' if size < 1000 else ',.0f'}} of {weights.size:,}"
+    if zeros := weights.size - positive.size:
+        label += f"; {zeros:,} at zero"
+    ax = axes(ax)
+    ax.stairs(np.histogram(positive, edges)[0], edges, fill=True, color=SOLUTION, label=label)
+    ax.axvline(weights.mean(), label=f"mean {weights.mean():.4g}", **GUIDE)
+    ax.set_xscale("log" if log else "linear")
+    return finished(ax, "weight", "count")

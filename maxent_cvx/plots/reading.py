@@ -1,0 +1,69 @@
+"""Read problems and solutions in the user's names and units."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..divergences import ReversedEntropy
+from ..errors import InfeasibleError
+from ..form import Form
+from ..inputs import Array
+from ..problem import BaseProblem
+from ..solution import Solution
+
+
+class Outcome(NamedTuple):
+    """A problem with its solution or, if it is infeasible, its ray."""
+
+    form: Form
+    solution: Solution | None
+    ray: Array | None
+
+
+def form_of(given: Any) -> Form:
+    """The rows and bounds of a problem or a solution."""
+    if not isinstance(given, BaseProblem | Solution):
+        raise TypeError(f"This plot needs a Problem or a Solution, not a {type(given).__name__}.")
+    return given.form
+
+
+def outcome_of(given: Any) -> Outcome:
+    """Solve a problem, unless it is solved already."""
+    form = form_of(given)
+    try:
+        return Outcome(form, solution_of(given), None)
+    except InfeasibleError as error:
+        return Outcome(form, None, error.ray)
+
+
+def solution_of(given: Any) -> Solution:
+    """The same, for plots that have nothing to show without weights."""
+    form_of(given)
+    solution: Solution = given if isinstance(given, Solution) else given.solve()
+    return solution
+
+
+def scores(form: Form, y: Array) -> Array:
+    """``A'y``."""
+    return form.matrix.centred(np.zeros(y.size)).scores(y / form.unit)
+
+
+def row_values(form: Form, row: int) -> Array:
+    """One row of A."""
+    return scores(form, (np.arange(form.lo.size) == row) * 1.0)
+
+
+def row_labels(form: Form) -> list[str]:
+    """The name of each row, as a solution's summary gives it."""
+    return [block.label(i) for block in form.blocks for i in range(block.size)]
+
+
+def reference(form: Form) -> tuple[str, Array]:
+    """What the weights stay near, and its logarithm."""
+    divergence: Any = form.divergence
+    if not isinstance(divergence, ReversedEntropy):
+        return "prior", divergence.log_q
+    with np.errstate(divide="ignore"):
+        return "source", np.log(divergence.source)

@@ -1,0 +1,170 @@
+"""How the solution differs from the prior."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from ..divergences import ReversedEntropy
+from ..form import Form
+from ..inputs import Array, as_floats
+from ..priors import masses
+from ..tables import number_text
+from .canvas import GUIDE, PRIOR, SOLUTION, axes, finished, literal, outcomes_label, thinned
+from .reading import reference, row_labels, row_values, scores, solution_of
+
+_MOST_BARS = 24
+_BINS, _MOST_LATTICE_BINS = 50, 150
+
+
+def prior_and_solution(
+    solution: Any, x: Any = None, *, bins: Any = None, ax: Axes | None = None
+) -> Axes:
+    """The distribution of ``x`` under the prior and under the solution.
+
+    Labels, and numbers with few distinct values, get bars. Other numbers get a histogram.
+
+    Parameters
+    ----------
+    solution : Solution or Problem
+    x : array_like of shape (k,), optional
+        A number or a label for each outcome. The default is the feature of a one-row problem,
+        or else the outcome's position.
+    bins : int or array_like, optional
+        Forces a histogram, with these bins.
+
+    Examples
+    --------
+    >>> import maxent_cvx as mx
+    >>> die = mx.Problem().subject_to(pips=mx.mean([1, 2, 3, 4, 5, 6]) == 4.5).solve()
+    >>> mx.plots.prior_and_solution(die).get_xlabel()
+    'pips'
+    """
+    solution = solution_of(solution)
+    called, log_prior = reference(solution.form)
+    xlabel, values = _default_x(solution.form) if x is None else (getattr(x, "name", ""), x)
+    values = _one_per_outcome(np.asarray(values), log_prior.size, "x")
+    series = ((called, np.exp(log_prior), PRIOR), ("solution", solution.weights, SOLUTION))
+    if bins is not None or _is_numeric(values):
+        values = as_floats(values, "x")
+        distinct = np.unique(values)
+        if bins is not None or distinct.size > _MOST_BARS:
+            ax = axes(ax)
+            edges = np.histogram_bin_edges(values, _edges(distinct) if bins is None else bins)
+            for label, weights, colour in series:
+                heights = np.histogram(values, edges, weights=np.asarray(weights))[0]
+                style = {"fill": True, "alpha": 0.5} if colour == PRIOR else {"linewidth": 1.8}
+                ax.stairs(heights / np.diff(edges), edges, color=colour, label=label, **style)
+            return finished(ax, literal(xlabel or "x"), "density")
+        names, groups = list(map(number_text, distinct)), np.searchsorted(distinct, values)
+    else:
+        names, groups = _levels(values, series[0][1] + np.asarray(solution.weights))
+    ax = axes(ax)
+    places = np.arange(len(names))
+    for (label, weights, colour), shift in zip(series, (-0.2, 0.2), strict=True):
+        ax.bar(places + shift, np.bincount(groups, weights), 0.4, color=colour, label=label)
+    crowded = len(names) * max(map(len, names)) > 45
+    slant: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
+    ax.set_xticks(places, map(literal, names), **(slant if crowded else {}))
+    return finished(ax, literal(xlabel or ""), "probability")
+
+
+def exponential_form(solution: Any, *, weights: Any = None, ax: Axes | None = None) -> Axes:
+    """``log(w / q)`` against ``-A'y``, where the exponential form is a line of slope one.
+
+    Weights held at a bound leave the line, and weights of zero are left out. For a
+    `ReverseProblem` the line is that of (26): ``source / w`` against ``A'y``.
+
+    Parameters
+    ----------
+    solution : Solution or Problem
+    weights : array_like of shape (k,), optional
+        Other weights to draw in place of the solution's, against the same line.
+
+    Examples
+    --------
+    >>> import maxent_cvx as mx
+    >>> coin = mx.Problem().subject_to(heads=mx.mean([0, 1]) == 0.75).solve()
+    >>> mx.plots.exponential_form(coin).get_ylabel()
+    'log(w / q)'
+    """
+    solution = solution_of(solution)
+    form, log_prior = solution.form, reference(solution.form)[1]
+    if weights is None:
+        log_weights = np.asarray(solution.log_weights)
+    else:
+        given = _one_per_outcome(masses(weights, "weights"), log_prior.size, "weights")
+        with np.errstate(divide="ignore"):
+            log_weights = np.log(given / given.sum())
+    kept = (log_weights > -np.inf) & (log_prior > -np.inf)
+    x, log_ratio = scores(form, solution.y)[kept], log_weights[kept] - log_prior[kept]
+    if isinstance(form.divergence, ReversedEntropy):
+        height, intercept = np.exp(-log_ratio), solution.zeta
+        labels = ("rational form", r"$A^\top y$", "source / w")
+    else:
+        x, height, intercept = -x, log_ratio, -solution.zeta
+        labels = ("exponential form", r"$-A^\top y$", "log(w / q)")
+    # Thinning must not hide the ends, or the point furthest from the line.
+    telling = [x.argmin(), x.argmax(), np.abs(height - x - intercept).argmax()]
+    shown = np.union1d(thinned(x.size), telling)
+    ax = axes(ax)
+    ends = x[telling[:2]]
+    ax.plot(ends, ends + intercept, label=labels[0], zorder=3, **GUIDE)
+    ax.plot(
+        x[shown], height[shown], "o", color=SOLUTION, markersize=6 if x.size <= 50 else 3,
+        label=outcomes_label(shown.size, log_prior.size),
+    )  # fmt: skip
+    return finished(ax, *labels[1:])
+
+
+def _default_x(form: Form) -> tuple[str, Any]:
+    k = form.matrix.k
+    if form.lo.size == 1:
+        values = row_values(form, 0)
+        # Bars for a few outcomes say more apart than merged by a feature that they share.
+        if k > _MOST_BARS or np.unique(values).size == k:
+            return row_labels(form)[0], values
+    return "outcome", np.arange(k)
+
+
+def _one_per_outcome(values: Any, k: int, what: str) -> Any:
+    if values.shape != (k,):
+        raise ValueError(
+            f"{what} has shape {values.shape}; give one value for each of {k} outcomes."
+        )
+    return values
+
+
+def _is_numeric(values: Any) -> bool:
+    if values.dtype.kind == "O":
+        return all(issubclass(kind, int | float) for kind in set(map(type, values)) - {type(None)})
+    return values.dtype.kind in "fiu"
+
+
+def _levels(labels: Any, mass: Array) -> tuple[list[str], Any]:
+    """Labels in order of appearance, the least probable pooled, and each outcome's place."""
+    places: dict[str, int] = {}
+    groups = np.array([places.setdefault(str(label), len(places)) for label in labels])
+    names = list(places)
+    if len(names) <= _MOST_BARS:
+        return names, groups
+    kept = np.sort(np.argsort(-np.bincount(groups, mass), kind="stable")[: _MOST_BARS - 1])
+    pooled = np.full(len(names), kept.size)
+    pooled[kept] = np.arange(kept.size)
+    return [*(names[i] for i in kept), f"{len(names) - kept.size:,} others"], pooled[groups]
+
+
+def _edges(distinct: Array) -> Any:
+    """Bins that hold equally many points of a lattice, since any others would show a comb."""
+    step = np.diff(distinct).min()
+    span = distinct[-1] - distinct[0]
+    if span / 4 / distinct.size > step:
+        return _BINS
+    steps = (distinct - distinct[0]) / step
+    if np.abs(steps - steps.round()).max() > 0.01:
+        return _BINS
+    points = round(steps[-1]) + 1
+    each = -(-points // _MOST_LATTICE_BINS)
+    return distinct[0] + step * (np.append(np.arange(0, points, each), points) - 0.5)
