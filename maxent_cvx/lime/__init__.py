@@ -1,0 +1,30 @@
+"""Linear interpolation with maximum entropy (LIME): the neighbour weights of (23).
+
+`lime_weights` needs only NumPy. The estimators need scikit-learn, and load on first use.
+"""
+
+from typing import TYPE_CHECKING, Any
+
+from .weights import lime_weights
+
+if TYPE_CHECKING:
+    from .estimators import LIMEClassifier, LIMERegressor
+
+__all__ = ["LIMEClassifier", "LIMERegressor", "lime_weights"]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    try:
+        from . import estimators
+    except ImportError as error:
+        raise ImportError(
+            f"{name} needs scikit-learn 1.6 or later: pip install 'maxent_cvx[lime]'. "
+            "lime_weights works without it."
+        ) from error
+    return getattr(estimators, name)
+
+
+def __dir__() -> list[str]:
+    return __all__

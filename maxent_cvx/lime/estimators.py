@@ -1,0 +1,153 @@
+"""LIME as scikit-learn estimators."""
+
+from __future__ import annotations
+
+import numbers
+from typing import Any, Self
+
+import numpy as np
+from scipy.sparse import csr_array
+from sklearn.base import BaseEstimator, ClassifierMixin, MultiOutputMixin, RegressorMixin
+from sklearn.neighbors import NearestNeighbors
+from sklearn.utils import check_scalar
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from ..certificate import DEFAULT_TOL
+from ..distortions import Distortion
+from ..inputs import Array, as_floats
+from .weights import Weigher
+
+
+class _LIME(BaseEstimator):
+    """The neighbour search and the weights, which both estimators share."""
+
+    def __init__(
+        self,
+        n_neighbors: int = 20,
+        sigma: float = 10.0,
+        distortion: Distortion | None = None,
+        *,
+        metric: Any = "euclidean",
+        tol: float = DEFAULT_TOL,
+        time_limit: float | None = None,
+        progress: bool = False,
+    ) -> None:
+        self.n_neighbors = n_neighbors
+        self.sigma = sigma
+        self.distortion = distortion
+        self.metric = metric
+        self.tol = tol
+        self.time_limit = time_limit
+        self.progress = progress
+
+    def neighbor_weights(self, X: Any) -> csr_array:
+        """The weight that each query puts on each training sample.
+
+        Returns
+        -------
+        scipy.sparse.csr_array of shape (n_queries, n_samples_fit)
+            Each row sums to one and stores its neighbours, nearest first.
+        """
+        check_is_fitted(self)
+        points = validate_data(self, X, reset=False, dtype=np.float64)
+        weigher, n = self._weigher(), len(points)
+        nearest = self._search.kneighbors(points, weigher.k, return_distance=False)
+        weights = weigher.weigh(
+            n,
+            lambda run: (self._samples[nearest[run]], points[run]),
+            self.time_limit,
+            self.progress,
+        )
+        entries = (weights.ravel(), nearest.ravel(), np.arange(n + 1) * weigher.k)
+        return csr_array(entries, shape=(n, self.n_samples_fit_))
+
+    def _remember(self, X: Any, y: Any, **checks: Any) -> Any:
+        """Index a copy of the samples, and give back the checked targets."""
+        if self.metric == "precomputed":
+            raise ValueError("LIME interpolates features, so metric cannot be 'precomputed'.")
+        self._samples, y = validate_data(
+            self, X, y, dtype=np.float64, order="C", copy=True, **checks
+        )
+        self.n_samples_fit_ = len(self._samples)
+        self._search = NearestNeighbors(n_neighbors=self._weigher().k, metric=self.metric)
+        self._search.fit(self._samples)
+        return y
+
+    def _weigher(self) -> Weigher:
+        k = check_scalar(self.n_neighbors, "n_neighbors", numbers.Integral, min_val=1)
+        k = min(int(k), self.n_samples_fit_)
+        return Weigher.checked(k, self.n_features_in_, self.distortion, self.sigma, self.tol)
+
+
+class LIMERegressor(MultiOutputMixin, RegressorMixin, _LIME):
+    """Average the nearest neighbours' targets with the weights of `lime_weights`.
+
+    Parameters
+    ----------
+    n_neighbors : int
+        How many neighbours to weigh. A smaller training set is used whole.
+    sigma : float
+        The price of distortion. Near zero this is k-NN; when it is large the weights
+        interpolate linearly. It depends on the features' units, so scale them.
+    distortion : Distortion, optional
+        Any distortion of the residual in the features. The default is ``Norm(2)``.
+    metric : str or callable
+        The distance that picks the neighbours, as in ``sklearn.neighbors.NearestNeighbors``.
+    tol, time_limit, progress
+        As in `lime_weights`, for each call that predicts.
+
+    Examples
+    --------
+    >>> from maxent_cvx.lime import LIMERegressor
+    >>> model = LIMERegressor(n_neighbors=3).fit([[0], [1], [2], [3]], [0, 10, 20, 30])
+    >>> model.predict([[0.4], [2.2]]).round(6)
+    array([ 4., 22.])
+    """
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Store samples of shape (n, m) and targets of shape (n,) or (n, n_outputs)."""
+        self._targets = as_floats(self._remember(X, y, multi_output=True, y_numeric=True), "y")
+        return self
+
+    def predict(self, X: Any) -> Array:
+        """The weighted mean of each query's neighbours' targets."""
+        return np.asarray(self.neighbor_weights(X) @ self._targets)
+
+
+class LIMEClassifier(ClassifierMixin, _LIME):
+    """Let the nearest neighbours vote with the weights of `lime_weights`.
+
+    The parameters are those of `LIMERegressor`.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+        The labels, sorted.
+
+    Examples
+    --------
+    >>> from maxent_cvx.lime import LIMEClassifier
+    >>> model = LIMEClassifier(n_neighbors=2).fit([[0], [1], [5]], ["low", "high", "high"])
+    >>> model.classes_.tolist(), model.predict_proba([[0.25]]).round(6).tolist()
+    (['high', 'low'], [[0.25, 0.75]])
+    """
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Store samples of shape (n, m) and one label for each."""
+        labels = self._remember(X, y)
+        check_classification_targets(labels)
+        self.classes_, codes = np.unique(labels, return_inverse=True)
+        self._votes = csr_array((np.ones(codes.size), codes, np.arange(codes.size + 1)))
+        return self
+
+    def predict_proba(self, X: Any) -> Array:
+        """The weight on each class, in the order of ``classes_``."""
+        votes = (self.neighbor_weights(X) @ self._votes).toarray()
+        # Rounding must not take a unanimous vote above one.
+        return np.asarray(votes / votes.sum(axis=1, keepdims=True))
+
+    def predict(self, X: Any) -> Any:
+        """The class with the most weight."""
+        winners = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[winners]

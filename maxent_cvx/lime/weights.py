@@ -1,0 +1,170 @@
+"""The LIME weights of many queries, a batch at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..certificate import DEFAULT_TOL
+from ..distortions import Distortion, Norm, checked_distortion
+from ..errors import ConvergenceError
+from ..form import Block
+from ..inputs import Array, as_floats, as_real, positive_number
+from ..problem import Problem
+from ..solvers import batch, dual
+from ..solvers.watch import Watch
+from ..terms import Terms
+from ..threads import fold
+
+# The neighbours, of shape (n, k, m), and the points, (n, m), of a run of queries.
+Gather = Callable[[slice], tuple[Any, Any]]
+
+
+def lime_weights(
+    neighbors: Any,
+    points: Any,
+    distortion: Distortion | None = None,
+    sigma: float = 10.0,
+    *,
+    tol: float = DEFAULT_TOL,
+    time_limit: float | None = None,
+    progress: bool = False,
+) -> Array:
+    """Weigh each point's neighbours by minimising ``-H(w) + sigma * D(w @ neighbors - point)``.
+
+    This is (23). Every query's weights pass the certificate, whether or not the point lies in
+    its neighbours' hull.
+
+    Parameters
+    ----------
+    neighbors : array_like of shape (n, k, m), or (k, m) for one query
+        The k neighbours of each point. Only a batch at a time is copied.
+    points : array_like of shape (n, m), or (m,) for one query
+    distortion : Distortion, optional
+        Any distortion of the m residuals. The default is ``Norm(2)``.
+    sigma : float
+        The price of distortion, in nats. Near zero the weights are uniform.
+    tol : float
+        The bound on every figure of each query's certificate.
+    time_limit : float, optional
+        Seconds after which to give up.
+    progress : bool
+        Whether to show a progress bar.
+
+    Returns
+    -------
+    ndarray of shape (n, k), or (k,) for one query
+        Each row sums to one.
+
+    Raises
+    ------
+    ConvergenceError
+        If time runs out or a query cannot be certified. Its ``weights`` hold the certified
+        rows, and NaN in the others.
+
+    Examples
+    --------
+    >>> import maxent_cvx as mx
+    >>> from maxent_cvx.lime import lime_weights
+    >>> neighbors = [[[0.0], [1.0]], [[0.0], [1.0]]]
+    >>> lime_weights(neighbors, [[0.25], [7.0]], mx.Norm(1), sigma=2.0).round(4)
+    array([[0.75  , 0.25  ],
+           [0.1192, 0.8808]])
+    """
+    near, at = as_real(neighbors, "neighbors"), as_real(points, "points")
+    if near.ndim not in (2, 3) or at.shape != near.shape[:-2] + near.shape[-1:]:
+        swapped = near.ndim == 3 and at.shape == near.shape[:2]
+        raise ValueError(
+            f"neighbors has shape {near.shape} and points {at.shape}, but they must be (n, k, m) "
+            "and (n, m): n queries, each with k neighbours of m features."
+            + " The last two axes of neighbors look transposed."
+            * swapped
+        )
+    if 0 in near.shape[-2:]:
+        raise ValueError(
+            f"neighbors has shape {near.shape}: give each query at least one neighbour and "
+            "one feature."
+        )
+    answer_shape = near.shape[:-1]
+    near, at = (near, at) if near.ndim == 3 else (near[None], at[None])
+    weigher = Weigher.checked(near.shape[1], near.shape[2], distortion, sigma, tol)
+    _refuse_gaps(near, "neighbors")
+    _refuse_gaps(at, "points")
+    weights = weigher.weigh(len(at), lambda run: (near[run], at[run]), time_limit, progress)
+    return weights.reshape(answer_shape)
+
+
+def _refuse_gaps(values: Any, what: str) -> None:
+    # The extremes show any NaN or inf, and need no temporary of the array's size.
+    if not np.isfinite([values.min(initial=0), values.max(initial=0)]).all():
+        for query, entries in enumerate(values):
+            as_floats(entries, f"{what}[{query}]")
+
+
+@dataclass(frozen=True)
+class Weigher:
+    """The problem (23) for queries with k neighbours of m features."""
+
+    k: int
+    m: int
+    distortion: Distortion
+    sigma: float
+    tol: float
+
+    @classmethod
+    def checked(cls, k: int, m: int, distortion: Any, sigma: Any, tol: Any) -> Weigher:
+        """Take the settings as a user gives them."""
+        distortion = Norm(2) if distortion is None else checked_distortion(distortion)
+        distortion.check(m, "LIME, with one row for each feature,")
+        return cls(k, m, distortion, positive_number(sigma, "sigma"), positive_number(tol, "tol"))
+
+    def weigh(self, n: int, gather: Gather, time_limit: float | None, progress: bool) -> Array:
+        """The weights of n queries: in lockstep where that works, then one by one."""
+        weights = np.full((n, self.k), np.nan)
+        starts: dict[int, Array] = {}
+        block = Block("point", slice(0, self.m), distortion=self.distortion, sigma=self.sigma)
+        terms = Terms([block], targets := np.zeros(self.m), targets)
+
+        def in_lockstep(run: slice) -> None:
+            if watch.remaining < 0:
+                return
+            neighbors, points = (np.asarray(part, dtype=np.float64) for part in gather(run))
+            found = batch.solve(terms, neighbors.mT, points, self.tol, watch)
+            np.copyto(weights[run], found.weights, where=found.certified[:, None])
+            starts.update(
+                (run.start + i, found.y[i].copy()) for i in np.flatnonzero(~found.certified)
+            )
+            watch.advance(int(found.certified.sum()))
+
+        with Watch(time_limit, progress, total=n, unit="query") as watch:
+            if runs := batch.runs(terms, n, self.k):
+                fold(in_lockstep, runs, lambda *_: None)
+            for query in np.flatnonzero(np.isnan(weights[:, 0])):
+                if watch.remaining < 0:
+                    raise _unfinished(weights, "reached its time_limit. Raise the limit.")
+                neighbors, points = gather(slice(query, query + 1))
+                try:
+                    weights[query] = self._alone(neighbors[0], points[0], starts.get(query), watch)
+                except ConvergenceError as error:
+                    raise _unfinished(weights, f"stopped at query {query}. {error}") from error
+                watch.advance()
+        return weights
+
+    def _alone(self, neighbors: Any, point: Any, start: Array | None, watch: Watch) -> Array:
+        problem = Problem.from_arrays(
+            neighbors.T, point, distortion=self.distortion, sigma=self.sigma
+        )
+        quiet = Watch(max(watch.remaining, 1e-9) if watch.remaining < np.inf else None)
+        return dual.solve(problem.form, self.tol, start, watch=quiet).weights
+
+
+def _unfinished(weights: Array, why: str) -> ConvergenceError:
+    done = int(np.count_nonzero(~np.isnan(weights[:, 0])))
+    return ConvergenceError(
+        f"LIME certified {done} of {len(weights)} queries and {why}",
+        weights,
+        details={"status": why, "certified": done},
+    )
