@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
@@ -122,9 +122,9 @@ def _fault_in_bounds(lo: Array, hi: Array) -> str:
 
 @dataclass(frozen=True)
 class Resolution:
-    """What a `View` turns into: one block of linear rows, and what it fixed to get them."""
+    """What views turn into: blocks of linear rows by name, and what was fixed to get them."""
 
-    constraint: Constraint
+    constraints: Mapping[str, Constraint]
     notes: tuple[str, ...] = ()
 
 
@@ -133,6 +133,7 @@ class View(ABC):
 
     __bool__ = refuse_truth_value
 
+    @staticmethod
     @abstractmethod
-    def resolve(self, name: str, problem: Any) -> Resolution:
-        """Give the rows. ``problem`` holds every plain constraint and the earlier views."""
+    def resolve(views: Mapping[str, Any], problem: Any) -> Resolution:
+        """Give the rows of all of a problem's views. ``problem`` holds everything else."""

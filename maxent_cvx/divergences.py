@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -63,6 +63,16 @@ class Divergence(ABC):
         """The outcomes that may have weight, or None for all."""
 
     @property
+    def stated(self) -> Divergence:
+        """The divergence as the user gave it, before a boundary target emptied any outcome."""
+        return self
+
+    @property
+    @abstractmethod
+    def reference(self) -> Array:
+        """The distribution from which distance is measured."""
+
+    @property
     def ceiling(self) -> float:
         """A bound on the divergence of any allowed weights. A dual value above it is a proof."""
         return math.inf
@@ -115,8 +125,17 @@ class RelativeEntropy(Divergence):
 
     k: int
     log_prior: Array | None = None
+    unrestricted: RelativeEntropy | None = None
 
     form_name = "w ∝ q·exp(−Aᵀy)"
+
+    @property
+    def stated(self) -> RelativeEntropy:
+        return self.unrestricted or self
+
+    @property
+    def reference(self) -> Array:
+        return np.exp(self.log_q)
 
     @property
     def log_q(self) -> Array:
@@ -177,8 +196,9 @@ class RelativeEntropy(Divergence):
         log_q = self.log_q if self.support is None else self.log_q[self.support]
         return -cp.sum(cp.entr(w)) - (log_q + math.log(scale)) @ w, []
 
-    def without(self, emptied: Mask) -> RelativeEntropy:
-        return replace(self, log_prior=np.where(emptied, -np.inf, self.log_q))
+    def without(self, emptied: Mask) -> Self:
+        log_prior = np.where(emptied, -np.inf, self.log_q)
+        return replace(self, log_prior=log_prior, unrestricted=self.stated)
 
     def for_feasibility(self) -> RelativeEntropy:
         if self.support is None:
@@ -245,9 +265,8 @@ class BoundedEntropy(RelativeEntropy):
         bounds = [w >= lower] * bool(lower.any()) + [w <= upper] * bool(self.upper.min() < 1)
         return super().model(w, scale)[0], bounds
 
-    def without(self, emptied: Mask) -> BoundedEntropy:
-        log_prior = np.where(emptied, -np.inf, self.log_q)
-        return replace(self, log_prior=log_prior, upper=np.where(emptied, 0.0, self.upper))
+    def without(self, emptied: Mask) -> Self:
+        return replace(super().without(emptied), upper=np.where(emptied, 0.0, self.upper))
 
     def for_feasibility(self) -> BoundedEntropy:
         return self
@@ -269,6 +288,10 @@ class ReversedEntropy(Divergence):
 
     form_name = "w = source / (ζ + Aᵀy)"
     support = None
+
+    @property
+    def reference(self) -> Array:
+        return self.source
 
     @cached_property
     def _empty(self) -> Any:

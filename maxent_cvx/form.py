@@ -74,6 +74,7 @@ class Form:
     unit: Array | float = 1.0
     extras: Mapping[str, Callable[[Any], Any]] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    index: Any = None
 
     @property
     def hard(self) -> Mask:
@@ -95,7 +96,7 @@ class Form:
         """The same problem, with its sums taken about ``centre``."""
         return Form(
             self.matrix.centred(centre), self.lo, self.hi, self.blocks, self.divergence,
-            self.unit, self.extras, self.notes,
+            self.unit, self.extras, self.notes, self.index,
         )  # fmt: skip
 
     def keeping(self, rows: Mask) -> Form:
@@ -125,6 +126,7 @@ def standard_form(
     divergence: Divergence,
     extras: Mapping[str, Callable[[Any], Any]],
     notes: tuple[str, ...] = (),
+    index: Any = None,
 ) -> Form:
     """Stack checked constraints in the order given."""
     blocks, start = [], 0
@@ -139,12 +141,11 @@ def standard_form(
         )
     parts = list(constraints.values())
     matrix = stack([part.rows for part in parts] or [np.empty((0, divergence.k))])
-    lo = np.concatenate([part.lo for part in parts] or [[]])
-    hi = np.concatenate([part.hi for part in parts] or [[]])
+    lo = np.concatenate([part.lo for part in parts] or [np.empty(0)])
+    hi = np.concatenate([part.hi for part in parts] or [np.empty(0)])
     # One shared array marks a problem of equalities, which saves work at every step.
-    form = Form(
-        matrix, lo, lo if (lo == hi).all() else hi, tuple(blocks), divergence, 1.0, extras, notes
-    )
+    hi = lo if (lo == hi).all() else hi
+    form = Form(matrix, lo, hi, tuple(blocks), divergence, 1.0, extras, notes, index)
     return _in_safe_units(form) if matrix.can_centre and matrix.in_memory and parts else form
 
 

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-Array = NDArray[np.float64]
+# Always float64, which NumPy's annotations lose track of.
+Array = NDArray[Any]
 Mask = NDArray[np.bool_]
 
 EPS = float(np.finfo(np.float64).eps)

@@ -79,7 +79,10 @@ def entropy(
         return plain
     q, allowed = np.exp(plain.log_q), plain.log_q > -np.inf
     lower, upper = np.zeros(k), allowed * 1.0
-    given = {"ratio_bounds": (ratio_bounds, q), "weight_bounds": (weight_bounds, 1.0)}
+    given: dict[str, Any] = {
+        "ratio_bounds": (ratio_bounds, q),
+        "weight_bounds": (weight_bounds, 1.0),
+    }
     for what, (bounds, unit) in given.items():
         if bounds is None:
             continue

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import copy
-from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from abc import abstractmethod
+from collections.abc import Sequence
 from functools import cached_property
-from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from . import priors
+from .builder import Builder
 from .certificate import DEFAULT_TOL, UNPOLISHED_TOL, Certificate
 from .constraints import Constraint, View
 from .distortions import Distortion
@@ -42,48 +41,15 @@ if TYPE_CHECKING:
 CONIC_SOLVERS = ("CLARABEL", "ECOS", "SCS")
 
 
-class BaseProblem(ABC):
-    """What `Problem` and `ReverseProblem` share. Every method leaves the problem unchanged."""
+class BaseProblem(Builder):
+    """What `Problem` and `ReverseProblem` share: a finite set of outcomes."""
 
     def __init__(self, k: int | None, index: Any) -> None:
+        super().__init__()
         self._k, self._index = k, index
-        self._statements: dict[str, Any] = {}
 
     @abstractmethod
     def _divergence(self, k: int) -> Divergence: ...
-
-    @property
-    def constraints(self) -> Mapping[str, Any]:
-        """The constraints by name, in the order given."""
-        return MappingProxyType(self._statements)
-
-    def subject_to(self, /, *unnamed: Any, **named: Any) -> Self:
-        """A new problem with more constraints.
-
-        Each is a comparison of moments, or a function that takes the CVXPY variable ``w`` and
-        returns convex constraints. Unnamed ones are called c1, c2 and so on.
-        """
-        given = [(f"c{len(self._statements) + i + 1}", one) for i, one in enumerate(unnamed)]
-        problem = self._copy()
-        for name, statement in (*given, *named.items()):
-            if name in problem._statements:
-                raise ValueError(f"There is already a constraint named {name!r}; use a new name.")
-            problem._statements[name] = problem._accepted(name, statement)
-        return problem
-
-    def replace(self, /, **named: Any) -> Self:
-        """A new problem with some constraints changed in place, or dropped if given as None."""
-        problem = self._copy()
-        for name, statement in named.items():
-            if name not in self._statements:
-                raise ValueError(
-                    f"No constraint is named {name!r}; there are {list(self._statements)}."
-                )
-            if statement is None:
-                del problem._statements[name]
-            else:
-                problem._statements[name] = problem._accepted(name, statement)
-        return problem
 
     def solve(
         self,
@@ -216,7 +182,7 @@ class BaseProblem(ABC):
     def form(self) -> Form:
         """The stacked rows and bounds that the solvers see."""
         rows: dict[str, Any] = {}
-        extras, views, notes = {}, {}, ()
+        extras, views = {}, {}
         for name, statement in self._statements.items():
             if isinstance(statement, Constraint):
                 rows[name] = statement
@@ -224,26 +190,18 @@ class BaseProblem(ABC):
                 rows[name], views[name] = None, statement
             else:
                 extras[name] = statement
-        known = self.replace(**dict.fromkeys(views)) if views else self
-        for name, view in views.items():
-            resolution = view.resolve(name, known)
-            known = known.subject_to(**{name: resolution.constraint})
-            rows[name], notes = known._statements[name], notes + resolution.notes
+        known = self
+        notes: tuple[str, ...] = ()
+        if views:
+            known = self.replace(**dict.fromkeys(views))
+            resolution = next(iter(views.values())).resolve(views, known)
+            known, notes = known.subject_to(**resolution.constraints), resolution.notes
+            rows |= {name: known._statements[name] for name in resolution.constraints}
         if known._k is None:
             raise ValueError(
                 "The number of outcomes is unknown: give a prior or a moment constraint."
             )
-        return standard_form(rows, self._divergence(known._k), extras, notes)
-
-    def __repr__(self) -> str:
-        from .display import problem_text
-
-        return problem_text(self)
-
-    def _repr_latex_(self) -> str | None:
-        from .display import problem_latex
-
-        return problem_latex(self)
+        return standard_form(rows, self._divergence(known._k), extras, notes, known._index)
 
     def _route(
         self, solver: str, tol: float | None, polish: bool, options: dict[str, Any], watch: Watch
@@ -281,11 +239,6 @@ class BaseProblem(ABC):
         if y.shape != self.form.lo.shape:
             raise ValueError(f"{what} has shape {y.shape}, but there are {self.form.lo.size} rows.")
         return y / self.form.unit
-
-    def _copy(self) -> Self:
-        problem = copy.copy(self)
-        problem._statements = dict(self._statements)
-        return problem
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in self.__dict__.items() if name != "form"}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
 from types import MappingProxyType
@@ -81,6 +81,21 @@ class Solution(Summarised, Posterior):
     def effective_size(self) -> float:
         """Kish's effective sample size, ``1 / sum(w**2)``."""
         return 1 / float(self.weights @ self.weights)
+
+    @property
+    def stated(self) -> Form:
+        """The form as it was given. On the boundary, ``form`` has lost the emptied outcomes."""
+        return replace(self.form, divergence=self.form.divergence.stated)
+
+    @cached_property
+    def prior(self) -> Array:
+        """The prior, or the source of a reversed problem, scaled to sum to one."""
+        return np.asarray(frozen(self.form.divergence.stated.reference))
+
+    @property
+    def index(self) -> Any:
+        """The pandas index of the outcomes, if the inputs had one."""
+        return self.form.index
 
     @property
     def iterations(self) -> int:

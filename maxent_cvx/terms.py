@@ -67,7 +67,7 @@ class Terms:
                 self.ridge[block.rows] = pieces.quadratic
         # Without kinks, Newton's step is one linear solve.
         self.smooth = (
-            (lo is hi or bool(self.equal.all()))
+            (lo is hi or bool(np.all(self.equal)))
             and self.cap is None
             and not (self.balls or self.custom)
         )
