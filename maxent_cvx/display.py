@@ -5,7 +5,7 @@ Only targets and settings are read: nothing is stacked, resolved, called or solv
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -139,18 +139,23 @@ def _lines(label: str, statement: Any, unknown: str) -> Iterator[Line]:
     moment = Formula("E[", rf"\mathbb{{E}}_{unknown}[") + name(label) + "]"
     if statement.distortion is not None:
         moment = moment + " - " + _residual(label)
-    yield Line(relation(moment, statement.lo, statement.hi), _rows_remark(statement))
+    lo, hi = map(np.ravel, np.broadcast_arrays(statement.lo, statement.hi))
+    senses = (lo != hi) * (1 + np.isinf(lo) + 2 * np.isinf(hi))
+    for sense in np.unique(senses):
+        rows = np.flatnonzero(senses == sense)
+        yield Line(relation(moment, lo[rows], hi[rows]), _remark(rows, lo.size, statement.labels))
     if statement.distortion is not None and statement.radius is not None:
         size = _distortion(statement.distortion, _residual(label))
         yield Line(relation(size, np.array(-np.inf), np.array(statement.radius)))
 
 
-def _rows_remark(constraint: Constraint) -> str:
-    size = max(np.size(constraint.lo), np.size(constraint.hi))
-    if not constraint.labels:
+def _remark(rows: Any, size: int, labels: Sequence[Hashable] | None) -> str:
+    """Say which of a block's rows a line stands for."""
+    if rows.size == size and not labels:
         return _counted(size, "row") if size > 1 else ""
-    labels = [name(label).text for label in constraint.labels[:_MOST_LABELS_SHOWN]]
-    return f"{_counted(size, 'row')}: {', '.join(labels + ['...'] * (size > len(labels)))}"
+    listed = [name(labels[i] if labels else i).text for i in rows[:_MOST_LABELS_SHOWN]]
+    count = _counted(size, "row") if rows.size == size else f"{rows.size:,} of {size:,} rows"
+    return f"{count}: {', '.join(listed + ['...'] * (rows.size > len(listed)))}"
 
 
 def _is_soft(statement: Any) -> bool:

@@ -8,6 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from ..formulas import name
+from ..inputs import Array
 
 # The same thing has the same colour in every plot. The others follow the user's style.
 PRIOR, SOLUTION, TARGET, PROOF = "0.6", "C0", "C1", "C3"
@@ -34,11 +35,11 @@ def literal(label: object) -> str:
     return "\u200b" * text.startswith("_") + text
 
 
-def finished(ax: Axes, xlabel: str, ylabel: str) -> Axes:
+def finished(ax: Axes, xlabel: str, ylabel: str, legend_at: Any = "best") -> Axes:
     """Name the axes, and add a legend if anything is labelled."""
     ax.set(xlabel=xlabel, ylabel=ylabel)
     if ax.get_legend_handles_labels()[0]:
-        ax.legend(fontsize="small")
+        ax.legend(loc=legend_at, fontsize="small")
     return ax
 
 
@@ -47,6 +48,22 @@ def thinned(count: int) -> Any:
     if count <= _MOST_POINTS:
         return np.arange(count)
     return np.random.default_rng(0).choice(count, _MOST_POINTS, replace=False)
+
+
+def circle(count: int, turn: float = 0.0) -> Array:
+    """Evenly spaced unit vectors, starting ``turn`` steps from the first axis."""
+    angles = (np.arange(count) + turn) * 2 * np.pi / count
+    return np.column_stack([np.cos(angles), np.sin(angles)])
+
+
+def checked_limits(limits: Any, count: int) -> Array:
+    """The low and high corners of a view, from one pair for each of ``count`` axes."""
+    window = np.array(limits, dtype=float, ndmin=2).T
+    if window.shape != (2, count) or not (
+        np.isfinite(window).all() and (window[0] < window[1]).all()
+    ):
+        raise ValueError(f"limits must be {count} finite pair(s) (low, high), not {limits!r}.")
+    return window
 
 
 def outcomes_label(shown: int, count: int) -> str:

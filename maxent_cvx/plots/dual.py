@@ -13,7 +13,7 @@ from ..form import Form
 from ..inputs import Array
 from ..solution import Status
 from ..terms import Terms
-from .canvas import GUIDE, PROOF, SOLUTION, TARGET, axes, finished, literal
+from .canvas import GUIDE, PROOF, SOLUTION, TARGET, axes, checked_limits, circle, finished, literal
 from .conjugates import conjugate
 from .reading import Outcome, form_of, outcome_of, row_labels
 
@@ -50,7 +50,7 @@ def dual_function(problem: Any, *, limits: Any = None, ax: Axes | None = None) -
     outcome = outcome_of(problem)
     form, solution, ray = outcome
     terms = Terms(form.blocks, form.lo, form.hi)
-    window = _window(outcome, terms) if limits is None else _checked_limits(limits, m)
+    window = _window(outcome, terms) if limits is None else checked_limits(limits, m)
     count = (_POINTS_THROUGH_CVXPY if terms.custom else _POINTS)[m]
     ticks = np.linspace(*window, count).T
     values = -_smooth_part(form, window, count) - conjugate(form, _grid(form, window, count))
@@ -70,7 +70,7 @@ def dual_function(problem: Any, *, limits: Any = None, ax: Axes | None = None) -
             best = None if best is None else np.append(best, solution.objective)
         labels.append("g(y)")
     else:
-        _contours(ax, ticks, values)
+        _contours(ax, ticks, values, None if solution is None else solution.objective)
         if allowed_label:
             ax.add_patch(Polygon(allowed, label=allowed_label, **shade))
         ax.set_ylim(*window[:, 1])
@@ -81,7 +81,11 @@ def dual_function(problem: Any, *, limits: Any = None, ax: Axes | None = None) -
         )
     if ray is not None:
         _draw_ray(ax, ray, window)
-    return finished(ax, *labels)
+    if m == 1 or best is None:
+        return finished(ax, labels[0], labels[1])
+    # Matplotlib's own choice of place ignores contours, and can cover the ball.
+    corner = f"{'upper' if best[1] < 0 else 'lower'} {'right' if best[0] < 0 else 'left'}"
+    return finished(ax, labels[0], labels[1], corner)
 
 
 def _drawable_rows(form: Form) -> int:
@@ -96,13 +100,6 @@ def _drawable_rows(form: Form) -> int:
             f"{form.lo.size}. Drop constraints with problem.replace(name=None)."
         )
     return form.lo.size
-
-
-def _checked_limits(limits: Any, m: int) -> Array:
-    window = np.array(limits, dtype=float, ndmin=2).T
-    if window.shape != (2, m) or not (np.isfinite(window).all() and (window[0] < window[1]).all()):
-        raise ValueError(f"limits must be {m} finite pair(s) (low, high), not {limits!r}.")
-    return window
 
 
 def _window(outcome: Outcome, terms: Terms) -> Array:
@@ -144,9 +141,7 @@ def _smooth_part(form: Form, window: Array, count: int) -> Array:
 
 def _allowed(form: Form, terms: Terms, window: Array) -> Array:
     """The outline of the allowed multipliers: a far ellipse, drawn in to the nearest of them."""
-    angles = np.linspace(0, 2 * np.pi, 721)
-    circle = np.column_stack([np.cos(angles), np.sin(angles)])[:, : form.lo.size]
-    far = 100 * np.abs(window).max(axis=0) * circle
+    far = 100 * np.abs(window).max(axis=0) * circle(720)[:, : form.lo.size]
     outline: Array = terms.nearest_allowed(far / form.unit) * form.unit
     return outline
 
@@ -158,13 +153,16 @@ def _allowed_label(form: Form, terms: Terms) -> str:
     return "dual-norm ball" * ball
 
 
-def _contours(ax: Axes, ticks: Array, values: Any) -> None:
+def _contours(ax: Axes, ticks: Array, values: Any, objective: float | None) -> None:
     # Levels at quantiles spread evenly over the picture, however steep the function is.
     levels = np.unique(np.quantile(values.compressed(), 1 - np.linspace(0.07, 0.95, 9) ** 2))
+    if objective is not None and objective < levels[-1]:
+        # This contour touches the allowed set at the optimal y.
+        levels[np.abs(levels - objective).argmin()] = objective
     lines = ax.contour(
         *ticks, values.T, levels, colors=SOLUTION, linewidths=0.9, linestyles="solid", alpha=0.8
     )
-    ax.clabel(lines, lines.levels[::2], fmt="%.2g", fontsize="x-small")
+    ax.clabel(lines, lines.levels[::2], fmt="%.3g", fontsize="x-small")
     ax.plot([], [], color=SOLUTION, linewidth=0.9, label="dual function")
 
 

@@ -92,5 +92,6 @@ def weight_histogram(
     ax = axes(ax)
     ax.stairs(np.histogram(positive, edges)[0], edges, fill=True, color=SOLUTION, label=label)
     ax.axvline(weights.mean(), label=f"mean {weights.mean():.4g}", **GUIDE)
+    ax.set_ymargin(0.25)
     ax.set_xscale("log" if log else "linear")
     return finished(ax, "weight", "count")

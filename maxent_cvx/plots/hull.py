@@ -13,7 +13,18 @@ from ..distortions import Norm
 from ..divergences import BoundedEntropy
 from ..form import Form
 from ..inputs import Array
-from .canvas import PRIOR, PROOF, SOLUTION, TARGET, axes, finished, literal, outcomes_label, thinned
+from .canvas import (
+    PRIOR,
+    PROOF,
+    SOLUTION,
+    TARGET,
+    axes,
+    circle,
+    finished,
+    literal,
+    outcomes_label,
+    thinned,
+)
 from .conjugates import conjugate
 from .reading import form_of, outcome_of, reference, row_labels, row_values, scores
 
@@ -75,7 +86,7 @@ def moment_hull(problem: Any, rows: Any = None, *, ax: Axes | None = None) -> Ax
     elif ray is not None:
         _draw_proof(ax, form, ray, chosen)
     if len(chosen) == 1:
-        ax.set(yticks=[], ylim=(-0.4, 1))
+        ax.set(yticks=[], ylim=(-0.2, 0.6))
     xlabel, ylabel, *_ = [literal(labels[row]) for row in chosen] + [""]
     return finished(ax, xlabel, ylabel)
 
@@ -114,18 +125,13 @@ def _corners(points: Array) -> Any:
         return np.array([along.argmin(), along.argmax()])
 
 
-def _circle(count: int, turn: float = 0.0) -> Array:
-    angles = (np.arange(count) + turn) * 2 * np.pi / count
-    return np.column_stack([np.cos(angles), np.sin(angles)])
-
-
 def _reachable(form: Form, features: Array) -> Array:
     """A polygon whose every side touches the moments that bounded weights can reach."""
     sides = min(max(_SORT_BUDGET // form.matrix.k // 4 * 4, _FEWEST_SIDES), _MOST_SIDES)
     # Whitening spreads the sides evenly when the features are correlated or in unlike units.
     variances, directions = np.linalg.eigh(np.cov(features / _extent(features)[:, None], ddof=0))
     whitener = directions / np.sqrt(variances + 1e-9)
-    normals = _circle(sides) @ whitener.T / _extent(features)
+    normals = circle(sides) @ whitener.T / _extent(features)
     levels = np.array([form.divergence.lowest(normal @ features)[0] for normal in normals])
     neighbours = np.column_stack([np.arange(sides), np.roll(np.arange(sides), -1)])
     return np.linalg.solve(normals[neighbours], levels[neighbours][..., None])[..., 0]
@@ -135,7 +141,7 @@ def _draw_target(ax: Axes, form: Form, chosen: list[int], corners: Array) -> Non
     """Draw the target as a point, a segment or a region, and fit the view to it and the hull."""
     bounds = np.array([form.lo, form.hi]) / form.unit
     lo, hi = _in_plane(bounds.T[chosen]).T
-    around = _circle(720, turn=0.5)
+    around = circle(720, turn=0.5)
     slack = _tolerance(form, chosen, around)
     ends = np.where(around > 0, hi, lo) + slack
     seen = np.column_stack([corners, np.where(np.isfinite(ends), ends, corners[:, 0]).T])

@@ -16,7 +16,7 @@ from .canvas import GUIDE, PRIOR, SOLUTION, axes, finished, literal, outcomes_la
 from .reading import reference, row_labels, row_values, scores, solution_of
 
 _MOST_BARS = 24
-_BINS, _MOST_LATTICE_BINS = 50, 150
+_MOST_BINS, _MOST_LATTICE_BINS = 60, 150
 
 
 def prior_and_solution(
@@ -66,8 +66,7 @@ def prior_and_solution(
     for (label, weights, colour), shift in zip(series, (-0.2, 0.2), strict=True):
         ax.bar(places + shift, np.bincount(groups, weights), 0.4, color=colour, label=label)
     crowded = len(names) * max(map(len, names)) > 45
-    slant: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
-    ax.set_xticks(places, map(literal, names), **(slant if crowded else {}))
+    ax.set_xticks(places, list(map(literal, names)), rotation=90 * crowded)
     return finished(ax, literal(xlabel or ""), "probability")
 
 
@@ -158,13 +157,13 @@ def _levels(labels: Any, mass: Array) -> tuple[list[str], Any]:
 
 def _edges(distinct: Array) -> Any:
     """Bins that hold equally many points of a lattice, since any others would show a comb."""
-    step = np.diff(distinct).min()
+    step, bins = np.diff(distinct).min(), min(round(distinct.size**0.5) + 5, _MOST_BINS)
     span = distinct[-1] - distinct[0]
     if span / 4 / distinct.size > step:
-        return _BINS
+        return bins
     steps = (distinct - distinct[0]) / step
     if np.abs(steps - steps.round()).max() > 0.01:
-        return _BINS
+        return bins
     points = round(steps[-1]) + 1
     each = -(-points // _MOST_LATTICE_BINS)
     return distinct[0] + step * (np.append(np.arange(0, points, each), points) - 0.5)
