@@ -136,10 +136,7 @@ def traced(form: Form, block: Block, sigmas: Array, solve: Solve, watch: Watch) 
             "with .soft(mx.Norm(p))."
         )
     rising, places = np.unique(sigmas, return_inverse=True)
-    solutions = []
-    for solution in follow(form, block, rising, solve):
-        solutions.append(solution)
-        watch.advance()
+    solutions = follow(form, block, rising, solve, watch)
     return Path(block.name, form, tuple(solutions[place] for place in places))
 
 

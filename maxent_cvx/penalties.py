@@ -28,3 +28,8 @@ def with_block(form: Form, changed: Block) -> Form:
     """The same rows, with one block's distortion, sigma or radius changed."""
     blocks = tuple(changed if block.name == changed.name else block for block in form.blocks)
     return replace(form, blocks=blocks)
+
+
+def with_sigma(form: Form, block: Block, sigma: float) -> Form:
+    """The same rows, with one block soft at this sigma."""
+    return with_block(form, replace(block, sigma=float(sigma), radius=None))

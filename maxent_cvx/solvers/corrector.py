@@ -1,0 +1,198 @@
+"""Fill in the sigmas between solved ones, with every sweep over A shared among them.
+
+Means and Hessians are taken at a few knots and interpolated. Full steps then correct all the
+points together. A point that does not settle is left to the safeguarded solver.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .. import curvature, sweep
+from ..certificate import Verdict, row_scale
+from ..divergences import RelativeEntropy, Tilt
+from ..form import Block, Form
+from ..inputs import Array
+from ..penalties import with_sigma
+from ..solution import Solution, solution
+from .newton import LEAST_DAMPING, damping_metric
+from .sigma_batch import SigmaBatch, can_batch, certificate
+from .watch import Watch
+
+# The distance between knots, in standard deviations of the scores A'y.
+_KNOT_SPACING = 0.2
+_MOST_ROUNDS = 12
+_MOST_HESSIAN_ENTRIES = 2**23
+_MOST_ROWS = 400
+# The weights of one tile, for all points, fit in cache.
+_TILE_ENTRIES = 2**16
+
+
+class _Local(NamedTuple):
+    """The dual's value and derivatives at y: for one point, or stacked for several."""
+
+    y: Array
+    value: Any
+    mean: Array
+    hessian: Array
+
+
+def can_correct(form: Form, block: Block, points: int) -> bool:
+    """Whether the weights have the plain exponential form, and the Hessians are small."""
+    m = form.matrix.m
+    small = m <= _MOST_ROWS and points * m * m <= _MOST_HESSIAN_ENTRIES
+    plain = type(form.divergence) is RelativeEntropy and form.matrix.in_memory
+    return small and plain and can_batch(form, block)
+
+
+def fill(
+    block: Block, sigmas: Array, solved: Mapping[int, Solution], watch: Watch
+) -> Iterator[tuple[int, Solution]]:
+    """Yield certified solutions by position. The first and the last must be solved already."""
+    first = solved[0]
+    form, tol = first.form, first.certificate.tol
+    live = np.array([i for i in range(sigmas.size) if i not in solved])
+    knots = {i: _local(form, one.y / form.unit) for i, one in solved.items()}
+    places = sorted(knots)
+    y = np.array([np.interp(sigmas[live], sigmas[places], row) for row in
+                  np.transpose([knots[i].y for i in places])]).T  # fmt: skip
+    batch = SigmaBatch(form, block, sigmas[live])
+    guess = _predicted(batch, knots, live, y)
+    if chosen := _new_knots(knots, live, guess):
+        knots |= {int(live[i]): _local(form, guess.y[i]) for i in chosen}
+        guess = _predicted(batch, knots, live, guess.y)
+    y, value, _, hessian = guess
+    weights, before = {i: np.empty(form.matrix.k) for i in live}, np.full(live.size, np.inf)
+    for rounds in range(_MOST_ROUNDS):
+        mass, mean = _tilted(form, y, value, [weights[i] for i in live])
+        value = value + np.log(mass)
+        step = SigmaBatch(form, block, sigmas[live]).step(hessian, y, np.nan_to_num(mean))
+        decrement = np.sqrt(np.abs(np.vecdot(step.direction, step.fall))) + 0 * value
+        if (done := (decrement <= tol / 2) & step.settled).any():
+            tilts = [
+                _tilt(value[i], mean[i], weights.pop(live[i]), mass[i])
+                for i in np.flatnonzero(done)
+            ]
+            found = _certified(first, block, sigmas[live[done]], y[done], tilts, rounds)
+            yield from ((int(i), one) for i, one in zip(live[done], found, strict=True) if one)
+        going = ~done & (decrement < np.minimum(before, 1))
+        if not going.any() or watch.remaining < 0:
+            return
+        value = (value - np.vecdot(mean, step.direction))[going]
+        y, live, hessian = (y + step.direction)[going], live[going], hessian[going]
+        slow, before = (decrement > 0.05 * before)[going], decrement[going]
+        for i in np.flatnonzero(slow):
+            hessian[i] = _local(form, y[i]).hessian
+
+
+def _local(form: Form, y: Array) -> _Local:
+    tilt, matrix = form.divergence.tilt(form.matrix, y, sweep.FULL), form.matrix
+    metric = damping_metric(
+        tilt.second, *form.room(tilt.mean), matrix.centre + tilt.mean, matrix.rounding
+    )
+    return _Local(y, tilt.value, tilt.mean, curvature.plus(tilt.hessian, LEAST_DAMPING * metric))
+
+
+def _interpolated(knots: Mapping[int, _Local], live: Any, y: Array) -> _Local:
+    """The place nearest each y on the chord between its knots, and the derivatives there."""
+    places = sorted(knots)
+    table = [np.array(column) for column in zip(*(knots[i] for i in places), strict=True)]
+    after = np.searchsorted(places, live)
+    start, end = (_Local(*(column[at] for column in table)) for at in (after - 1, after))
+    chord, fall = end.y - start.y, start.mean - end.mean
+    share = np.clip(np.nan_to_num(np.vecdot(y - start.y, fall) / np.vecdot(chord, fall)), 0, 1)
+    across, change = share[:, None], end.hessian - start.hessian
+    bow = across * (1 - across) / 2 * np.matvec(change, chord)
+    return _Local(
+        start.y + across * chord,
+        start.value + share * (end.value - start.value),
+        start.mean - across * fall + bow,
+        start.hessian + across[..., None] * change,
+    )
+
+
+def _predicted(batch: SigmaBatch, knots: Mapping[int, _Local], live: Any, y: Array) -> _Local:
+    """Solve the quadratic model that the knots give near each y."""
+    near = _interpolated(knots, live, y)
+    mean = near.mean - np.matvec(near.hessian, y - near.y)
+    step = batch.step(near.hessian, y, mean)
+    y = y + step.direction
+    value = near.value - np.vecdot(near.mean, y - near.y)
+    return _Local(y, value, mean - step.fall, _interpolated(knots, live, y).hessian)
+
+
+def _new_knots(knots: Mapping[int, _Local], live: Any, guess: _Local) -> list[int]:
+    """Walk along the path, and choose each last point within reach of the knot before it."""
+    points = {i: (knot.y, knot.mean) for i, knot in knots.items()}
+    points |= dict(zip(live.tolist(), zip(guess.y, guess.mean, strict=True), strict=True))
+    y, mean = np.array([points[i] for i in range(len(points))]).transpose(1, 0, 2)
+    lengths = np.sqrt(np.abs(np.vecdot(np.diff(y, axis=0), np.diff(mean, axis=0))))
+    chosen, walked = [], 0.0
+    for i, length in enumerate(lengths.tolist()):
+        if i in knots or walked + length > _KNOT_SPACING:
+            chosen += [] if i in knots else [int(np.searchsorted(live, i))]
+            walked = 0.0
+        walked += length
+    return chosen
+
+
+def _tilted(form: Form, y: Array, value: Array, weights: list[Array]) -> tuple[Array, Array]:
+    """Fill in ``q exp(-A'y - value)`` for each y, and give its sum and its moments."""
+    divergence = form.divergence
+    assert isinstance(divergence, RelativeEntropy)
+    shift = value + (math.log(divergence.k) if divergence.log_prior is None else 0.0)
+    sums = form.matrix.reduce(_sums, np.add, divergence.log_prior, *weights, y=y, shift=shift)
+    return sums[:, 0], sums[:, 1:] / sums[:, :1]
+
+
+def _sums(block: Any, log_prior: Any, *outs: Array, y: Array, shift: Array) -> Array:
+    total, width = np.zeros((len(y), len(y.T) + 1)), max(_TILE_ENTRIES // len(y), 512)
+    for start in range(0, block.shape[1], width):
+        span = slice(start, start + width)
+        tile = block[:, span]
+        raw = -y @ tile
+        if log_prior is not None:
+            raw += log_prior[span]
+        raw -= shift[:, None]
+        np.exp(raw, out=raw)
+        total[:, 0] += raw.sum(axis=1)
+        total[:, 1:] += raw @ tile.T
+        for out, row in zip(outs, raw, strict=True):
+            out[span] = row
+    return total
+
+
+def _deviations(block: Any, *weights: Array, means: Array) -> Array:
+    return np.array(
+        [sweep.deviations(block, w, mean=m) for w, m in zip(weights, means, strict=True)]
+    )
+
+
+def _tilt(value: float, mean: Array, raw: Array, mass: float) -> Tilt:
+    raw /= mass
+    return Tilt(float(value), mean, float(value), lambda: raw)
+
+
+def _certified(
+    like: Solution, block: Block, sigmas: Array, y: Array, tilts: list[Tilt], rounds: int
+) -> Iterator[Solution | None]:
+    """The solution at each y, or None where its certificate fails."""
+    form, tol, matrix = like.form, like.certificate.tol, like.form.matrix
+    mean = np.array([tilt.mean for tilt in tilts])
+    spread = matrix.reduce(_deviations, np.add, *(tilt.weights for tilt in tilts), means=mean)
+    scale = row_scale(spread, mean + matrix.centre, matrix.rounding, tol)
+    entropy = -np.array([tilt.value for tilt in tilts]) - np.vecdot(y, mean)
+    checks = SigmaBatch(form, block, sigmas).judge(y, mean, scale, entropy, tol)
+    for i, (tilt, rows, value) in enumerate(zip(tilts, checks, entropy.tolist(), strict=True)):
+        proof = certificate(abs(float(tilt.weights.sum()) - 1), rows, tol, form)
+        verdict = Verdict(proof, tilt.weights, mean[i], scale[i], value, value + rows.charge)
+        tuned, details = with_sigma(form, block, sigmas[i]), {"iterations": rounds}
+        yield (
+            solution(tuned, y[i], tilt, verdict, "NEWTON", details, like.forced_by)
+            if proof
+            else None
+        )
