@@ -36,9 +36,6 @@ def least_multiplier(
     y, level, cuts = start, 0.0, np.zeros(0, dtype=np.intp)
     for _ in range(_MOST_ROUNDS):
         size = float(norm.dual_norm(y[rows]))
-        if size <= 1e-14 * norm.dual_norm(start[rows]) and not cuts.size:
-            size = float(norm.dual_norm(start[rows]))
-        size = size or float(norm.dual_norm(start[rows]))
         t, shift = cp.Variable(directions.shape[1]), cp.Variable()
         trial = y + directions @ t
         constraints = _row_conditions(solution, trial, moves)
@@ -76,7 +73,7 @@ def _dual(norm: Norm) -> Norm:
 def _row_conditions(solution: Solution, y: Any, moves: Dependence) -> list[Any]:
     """Keep the signs that the bounds ask for, and each norm block's y in its subdifferential."""
     below, above = sides(solution)
-    moving, constraints = moves.basis.any(axis=1), []
+    moving, constraints = np.asarray(moves.basis.any(axis=1)), []
     if (signed := np.flatnonzero(moving & (below != above))).size:
         constraints.append(
             cp.multiply((np.where(above, 1, -1) * moves.spread)[signed], y[signed]) >= 0

@@ -3,8 +3,25 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import TYPE_CHECKING, NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
+from .distortions import Norm
 from .form import Block, Form
+from .multipliers import misses
+
+if TYPE_CHECKING:
+    from .solution import Solution
+
+
+class RowSets(NamedTuple):
+    """The positions of the rows that are outside their bounds, on one, and strictly inside."""
+
+    violated: NDArray[np.intp]
+    tight: NDArray[np.intp]
+    slack: NDArray[np.intp]
 
 
 def chosen_block(form: Form, name: str | None) -> Block:
@@ -33,3 +50,34 @@ def with_block(form: Form, changed: Block) -> Form:
 def with_sigma(form: Form, block: Block, sigma: float) -> Form:
     """The same rows, with one block soft at this sigma."""
     return with_block(form, replace(block, sigma=float(sigma), radius=None))
+
+
+def row_sets(solution: Solution, name: str | None) -> RowSets:
+    """Sort the rows of one block, or all rows, as in Theorem 4.7."""
+    rows = slice(None) if name is None else chosen_block(solution.form, name).rows
+    violated, active = misses(solution)[rows] != 0, solution.active[rows]
+    return RowSets(*map(np.flatnonzero, (violated, active & ~violated, ~active)))
+
+
+def equivalent_sigmas(solution: Solution) -> dict[str, float]:
+    """For each tolerance in a norm, the sigma at which a penalty gives the same weights."""
+    return {
+        block.name: float(block.distortion.dual_norm(solution.y[block.rows]))
+        for block in solution.form.blocks
+        if block.radius is not None and isinstance(block.distortion, Norm)
+    }
+
+
+def equivalent_sigma(solution: Solution, name: str | None) -> float:
+    """One of `equivalent_sigmas`: the one named, or the only one."""
+    sigmas = equivalent_sigmas(solution)
+    if name is None and len(sigmas) > 1:
+        raise ValueError(f"Say which constraint is meant: pass block= one of {list(sigmas)}.")
+    block = chosen_block(solution.form, next(iter(sigmas), None) if name is None else name)
+    if block.name not in sigmas:
+        raise ValueError(
+            f"Constraint {block.name!r} is {block.kind}, and only one stated with "
+            ".within(mx.Norm(p), radius) has an equivalent sigma. For a radius of zero, use "
+            "exact_threshold()."
+        )
+    return sigmas[block.name]

@@ -11,12 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from . import curvature, sweep
+from . import multipliers, new_outcomes, penalties
 from .certificate import Certificate, Verdict
 from .divergences import Tilt
 from .form import Form
 from .inputs import Array, Mask, frozen
 from .posterior import Posterior
+from .ratio_bound import ratio_bound
+from .sensitivity import Sensitivity
 from .tables import Summarised, Table
 
 _MOST_ROWS_FOR_RANK = 2000
@@ -120,9 +122,7 @@ class Solution(Summarised, Posterior):
     @property
     def active(self) -> Mask:
         """The rows at or beyond a bound."""
-        low, high = self.form.room(self.row_means)
-        margin = self.certificate.tol * self.row_scales
-        return (low >= -margin) | (high <= margin)
+        return np.asarray(np.logical_or(*multipliers.sides(self)))
 
     @cached_property
     def y_unique(self) -> bool | None:
@@ -130,26 +130,89 @@ class Solution(Summarised, Posterior):
 
         Other multipliers may then give the same weights. None past 2,000 rows.
         """
-        matrix = self.form.matrix
-        # The quadratic pieces of Squared and Huber pin their rows' multipliers.
-        rows = self.active
-        for block in self.form.blocks:
-            if block.sigma and block.distortion:
-                pieces = block.distortion.conjugate(block.sigma, block.size)
-                if pieces is not None and pieces.quadratic is not None:
-                    rows[block.rows] = False
-        if matrix.m > _MOST_ROWS_FOR_RANK:
+        if self.y.size > _MOST_ROWS_FOR_RANK:
             return None
-        if not rows.any():
-            return True
-        if matrix.can_centre:
-            matrix = matrix.centred(matrix.centre + self.row_means)
-        used = (self.log_weights > -np.inf) * 1.0
-        scatter = curvature.scatter(matrix, used / used.sum(), sweep.FULL)[np.ix_(rows, rows)]
-        spread = np.sqrt(np.maximum(scatter.diagonal(), 0))
-        if (spread <= 1e3 * matrix.rounding * np.abs(matrix.centre + self.row_means)[rows]).any():
-            return False
-        return bool(np.linalg.eigvalsh(scatter / spread / spread[:, None])[0] > 1e-14 * rows.sum())
+        rows, used = multipliers.loose_rows(self), self.log_weights > -np.inf
+        return not (rows.any() and multipliers.dependence(self, rows, used).basis.size)
+
+    def row_sets(self, block: str | None = None) -> penalties.RowSets:
+        """The violated, tight and slack rows of Theorem 4.7, within one block or among all.
+
+        Under ``Norm(1)``, ``|y|`` is sigma on a violated row and zero on a slack one.
+
+        Examples
+        --------
+        >>> import maxent_cvx as mx
+        >>> caps = (mx.mean([[0, 0], [1, 1]]) <= [0.1, 0.9]).soft(mx.Norm(1), sigma=1)
+        >>> rows = mx.Problem().subject_to(caps=caps).solve().row_sets()
+        >>> rows.violated.tolist(), rows.tight.tolist(), rows.slack.tolist()
+        ([0], [], [1])
+        """
+        return penalties.row_sets(self, block)
+
+    def equivalent_sigma(self, block: str | None = None) -> float:
+        """The sigma at which ``.soft`` gives the weights that ``.within`` a norm gave.
+
+        It is the dual norm of the block's y, and zero if the tolerance does not bind.
+
+        Examples
+        --------
+        >>> import maxent_cvx as mx
+        >>> near = (mx.mean([0, 1]) == 0.9).within(mx.Norm(2), radius=0.1)
+        >>> round(mx.Problem().subject_to(near=near).solve().equivalent_sigma(), 4)
+        1.3863
+        """
+        return penalties.equivalent_sigma(self, block)
+
+    def ratio_bound(self) -> float:
+        """A bound on ``max(w / q) / min(w / q)`` that holds whatever the targets.
+
+        It is ``exp(sigma * ||a_i - a_j||_p)`` for the farthest pair of outcomes, with the
+        exponents of several blocks added. It is inf unless every block is soft under `Norm` or
+        `Huber`, or the weights have bounds.
+
+        Examples
+        --------
+        >>> import maxent_cvx as mx
+        >>> wish = (mx.mean([0, 1]) == 0).soft(mx.Norm(2), sigma=1)
+        >>> round(mx.Problem().subject_to(wish=wish).solve().ratio_bound(), 4)
+        2.7183
+        """
+        return ratio_bound(self.form)
+
+    def sensitivity(self) -> Sensitivity:
+        """The derivatives of the objective, y, the moments and w with respect to the targets.
+
+        Examples
+        --------
+        >>> import maxent_cvx as mx
+        >>> slopes = mx.Problem().subject_to(m=mx.mean([0, 1]) == 0.75).solve().sensitivity()
+        >>> slopes.objective.round(4), slopes.weights.round(4).tolist()
+        (array([1.0986]), [[-1.0], [1.0]])
+        """
+        return Sensitivity(self)
+
+    def tilt(self, values: Any = None, /, **named: Any) -> Array:
+        """The ratio ``w / q`` that the fit gives new outcomes: ``exp(-zeta - A'y)``.
+
+        Multiply it by their prior, and normalise, to get weights. Bounds on the ratio, boundary
+        targets and the reversed form (26) are all followed.
+
+        Parameters
+        ----------
+        values : array_like of shape (n, m), optional
+            One row for each new outcome, with a column for every row of A.
+        **named
+            Or, by constraint name, what `mean` was given, for the new outcomes.
+
+        Examples
+        --------
+        >>> import maxent_cvx as mx
+        >>> coin = mx.Problem().subject_to(m=mx.mean([0, 1]) == 0.75).solve()
+        >>> coin.tilt(m=[0, 1, 2]).round(4)
+        array([0.5, 1.5, 4.5])
+        """
+        return new_outcomes.tilt(self, values, named)
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -167,6 +230,9 @@ class Solution(Summarised, Posterior):
                 f"The plain exponential form does not apply: the duals of {names} add a term "
                 "s to the exponent."
             )
+        for name, sigma in penalties.equivalent_sigmas(self).items():
+            effect = f"acts as sigma = {sigma:.6g}" if sigma else "does not bind"
+            notes.append(f"The tolerance on {name!r} {effect}.")
         if self.y_unique is False:
             notes.append("Some rows are redundant, so y is not unique. The weights are.")
         return tuple(notes)
@@ -228,9 +294,9 @@ def solution(
     """Package an answer that `certify` has accepted."""
     weights = verdict.weights
     # Taken now, because a large A is the caller's array and may change later.
-    if log_weights is None and weights is tilt.weights:
-        if not form.matrix.in_memory or weights.min() < 1e-300:
-            log_weights = form.divergence.log_weights(form.matrix, y, tilt)
+    unknown = log_weights is None and weights is tilt.weights
+    if unknown and (not form.matrix.in_memory or weights.min() < 1e-300):
+        log_weights = form.divergence.log_weights(form.matrix, y, tilt)
     return Solution(
         frozen(weights),
         frozen(y * form.unit + 0.0),

@@ -145,7 +145,9 @@ def _tilted(form: Form, y: Array, value: Array, weights: list[Array]) -> tuple[A
     divergence = form.divergence
     assert isinstance(divergence, RelativeEntropy)
     shift = value + (math.log(divergence.k) if divergence.log_prior is None else 0.0)
-    sums = form.matrix.reduce(_sums, np.add, divergence.log_prior, *weights, y=y, shift=shift)
+    sums: Array = form.matrix.reduce(
+        _sums, np.add, divergence.log_prior, *weights, y=y, shift=shift
+    )
     return sums[:, 0], sums[:, 1:] / sums[:, :1]
 
 
@@ -183,7 +185,9 @@ def _certified(
     """The solution at each y, or None where its certificate fails."""
     form, tol, matrix = like.form, like.certificate.tol, like.form.matrix
     mean = np.array([tilt.mean for tilt in tilts])
-    spread = matrix.reduce(_deviations, np.add, *(tilt.weights for tilt in tilts), means=mean)
+    spread: Array = matrix.reduce(
+        _deviations, np.add, *(tilt.weights for tilt in tilts), means=mean
+    )
     scale = row_scale(spread, mean + matrix.centre, matrix.rounding, tol)
     entropy = -np.array([tilt.value for tilt in tilts]) - np.vecdot(y, mean)
     checks = SigmaBatch(form, block, sigmas).judge(y, mean, scale, entropy, tol)
