@@ -18,6 +18,8 @@ from .terms import Terms
 
 DEFAULT_TOL = 1e-9
 UNPOLISHED_TOL = 1e-4
+_RESIDUAL_ROUNDING = 1e-13
+_NO_SCALE = 1e-140
 
 _MEANINGS = {
     "exponential_form": "l1 distance from w to the weights that y gives",
@@ -155,7 +157,7 @@ def row_scale(spread: Array, moments: Array, rounding: float, tol: float) -> Arr
     It is the mean absolute deviation: unlike the standard deviation, one outlier with a small
     weight cannot inflate it. A miss as small as the rounding of the moment always passes.
     """
-    return spread + np.abs(moments) * (rounding / tol) + 1e-140
+    return spread + np.abs(moments) * (rounding / tol) + _NO_SCALE
 
 
 def judge_rows(
@@ -176,6 +178,10 @@ def judge_rows(
         gap = np.abs(form_gap + np.vecdot(y, miss)) / size
         return RowFigures(_largest(miss / scale), 0.0, 0.0, 0.0, gap, 0.0)
 
+    # A row whose spread has collapsed is still known only to the rounding of its residual.
+    scale = scale + terms.residual_size(y, miss) * (_RESIDUAL_ROUNDING / tol)
+    # A row of zeros that is met has no unit of its own. The gap still holds it to account.
+    scale = np.where(scale > 2 * _NO_SCALE, scale, 1.0)
     # y is optimal exactly when the proximal map leaves it in place. In this metric, a move of
     # tol means that moving the moments by tol * scale and y by tol * (1 / scale + |y|) would do.
     metric = scale / (1 / scale + np.abs(y))
@@ -242,8 +248,8 @@ def _judge_custom(
     rows = terms.custom_rows
     length = _largest((step.move / scale)[rows])
     # With the moments within tol of the proximal point, its charge is theirs.
-    at = step.move if length <= tol else np.zeros_like(y)
-    charge = terms.charge(low - at, high - at, terms.custom)
+    ends = (-step.residual, -step.residual) if length <= tol else (low, high)
+    charge = terms.charge(*ends, terms.custom)
     conjugate = sum(
         conjugate_at(b, step.multiplier, step.residual, low, high) for b in terms.custom
     )

@@ -103,6 +103,13 @@ class Terms:
             product[..., rows] = y[..., rows] @ matrix
         return product
 
+    def residual_size(self, y: Array, miss: Array) -> Array:
+        """The size of the terms that each row's condition adds up, which sets its rounding."""
+        size = np.abs(miss)
+        for rows, matrix in self.couplings:
+            size[..., rows] += np.abs(y[..., rows]) @ np.abs(matrix)
+        return size
+
     def prox(self, y: Array, low: Array, high: Array, metric: Array) -> Prox:
         """Minimise the kinked pieces plus ``sum(metric * (z - y)**2) / 2``.
 

@@ -64,13 +64,17 @@ def solve(
     start: Array | None = None,
     options: Options | None = None,
     watch: Watch | None = None,
+    terms: Terms | None = None,
 ) -> Solution:
-    """Solve by Newton's method from ``start``, which is in the form's units."""
+    """Solve by Newton's method from ``start``, which is in the form's units.
+
+    Problems with the same blocks and bounds may share ``terms``, and so its compiled cone step.
+    """
     options, watch = options or Options(), watch or Watch()
     # Trial points overflow freely; the line search and the certificate reject what they give.
     big = form.matrix.entries * form.matrix.m > 200_000
     with np.errstate(all="ignore"), serial_blas() if big else nullcontext():
-        outcome = _Run(form, tol, options, watch).finish(start)
+        outcome = _Run(form, tol, options, watch, terms).finish(start)
         if isinstance(outcome, Solution):
             return outcome
 
@@ -87,10 +91,14 @@ def solve(
 class _Run:
     """One solve: Newton's iterates, watched for what is keeping them from converging."""
 
-    def __init__(self, form: Form, tol: float, options: Options, watch: Watch) -> None:
+    def __init__(
+        self, form: Form, tol: float, options: Options, watch: Watch, terms: Terms | None = None
+    ) -> None:
         self.whole = self.form = form
         self.tol, self.options, self.watch = tol, options, watch
-        self.terms = Terms(form.blocks, form.lo, form.hi)
+        self.terms = terms or Terms(form.blocks, form.lo, form.hi)
+        if self.terms.custom:
+            self.terms.cone_step.last = None
         self.order = options.order(form, self.terms)
         self.faces: list[Array] = []
         self.steps = 0

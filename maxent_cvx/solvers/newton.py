@@ -64,9 +64,18 @@ def iterates(
         metric = damping_metric(
             second, low, high, form.matrix.centre + tilt.mean, form.matrix.rounding
         )
+        for rows, matrix in terms.couplings:
+            # A constant row that is coupled to others must stay free to move.
+            metric[rows] = np.minimum(
+                metric[rows], second[rows] + matrix.diagonal() / damping / 1e3
+            )
         ridge = metric * damping
         accuracy = 1e-6 if order == sweep.FULL else min(0.1, max(residual**0.5, 1e-4))
         step = newton_step(terms, curvature.plus(hessian, ridge), y, low, high, accuracy)
+        if step is None and damping < 1:
+            # The model of an infeasible problem is too steep for the cone solver.
+            damping *= 1e4
+            continue
         if step is None or not math.isfinite(expected := float(step.direction @ step.fall)):
             return
         direction, decrement = step.direction, math.sqrt(abs(expected))

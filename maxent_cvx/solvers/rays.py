@@ -42,6 +42,13 @@ class Hull:
         return self.form.matrix.extremes(self.form.divergence.support)
 
     @cached_property
+    def widths(self) -> Array:
+        """The size of each row: its range or, if that is less, how far it is from its bounds."""
+        (least, greatest), form = self.ranges, self.form
+        beyond = np.maximum(least - form.hi, form.lo - greatest) - _ROUNDING * np.abs(least)
+        return np.maximum(greatest - least, beyond)
+
+    @cached_property
     def pressed(self) -> Array:
         """1 where an upper bound is at or below all of its row, -1 for a lower bound, else 0."""
         (least, greatest), form = self.ranges, self.form
@@ -81,9 +88,9 @@ class Hull:
 
     def _admissible(self, ray: Array) -> Array:
         """Drop entries of the wrong sign, on soft rows, or too small to be more than noise."""
-        form, (least, greatest) = self.form, self.ranges
+        form = self.form
         ray = np.where(self.hard & np.isfinite(np.where(ray > 0, form.hi, form.lo)), ray, 0.0)
-        size = np.abs(ray) * (greatest - least)
+        size = np.abs(ray) * self.widths
         return np.where(size > 1e-13 * size.max(), ray, 0.0)
 
     def _sharpened(self, ray: Array, face: Mask | None) -> Proof | None:
@@ -94,7 +101,7 @@ class Hull:
                 ray = self._admissible(self._levelled(ray, face))
             if not ray.any() or not np.isfinite(ray).all():
                 return None
-            ray = ray / np.abs(ray * (self.ranges[1] - self.ranges[0])).max()
+            ray = ray / np.abs(ray * self.widths).max()
             scores = form.matrix.scores(ray)
             lowest, threshold = form.divergence.lowest(scores)
             shortfall = self._limit(ray) - lowest
@@ -118,7 +125,7 @@ class Hull:
         if matrix.can_centre:
             matrix, mean = matrix.centred(mean), 0 * mean
         scatter = curvature.scatter(matrix, weights, self.order)
-        spread = (self.ranges[1] - self.ranges[0]) ** 2
+        spread = self.widths**2
         size = np.abs(curvature.diagonal(scatter)) + mean * mean + 1e-12 * spread + 1e-280
         used = ray != 0
         # Rows outside the ray are held still by a ridge far above their variance.

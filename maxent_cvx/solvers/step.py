@@ -15,6 +15,7 @@ from ..inputs import EPS, Array
 from ..terms import Prox, Terms
 
 _QUICK_ROUNDS = 8
+_NOISE = (16 * EPS) ** 2
 
 
 class Step(NamedTuple):
@@ -134,7 +135,10 @@ class _Model:
         x, prox = start, first
         for _ in range(30 if isinstance(self.hessian, MatrixFree) else 50 + 5 * x.size):
             move = self._newton(x, prox)
-            x = x + self._best_share(x, move) * move
+            move *= self._best_share(x, move)
+            if self._length(move) <= _NOISE * self._length(x):
+                break
+            x = x + move
             prox = self.forward_backward(x)
             if self._settled(x, prox, opening):
                 return prox.point, True
@@ -144,7 +148,7 @@ class _Model:
         return np.vecdot(move * self.metric, move)
 
     def _settled(self, x: Array, prox: Prox, opening: Any) -> Any:
-        noise = (16 * EPS) ** 2 * self._length(x)
+        noise = _NOISE * self._length(x)
         return self._length(prox.point - x) <= 4 * self.accuracy**2 * opening + noise
 
     def _newton(self, x: Array, prox: Prox) -> Array:
