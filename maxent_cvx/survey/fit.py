@@ -1,0 +1,198 @@
+"""Raked weights, and the estimates that they give."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ..errors import ConvergenceError, InfeasibleError
+from ..estimates import Estimate
+from ..frames import Frame, name_of
+from ..inputs import frozen, shared_index
+from ..problem import Problem
+from ..solution import Solution
+from ..tables import Summarised, Table
+from . import report
+from .calibration import Calibration, calibrate
+from .cells import Positions
+from .design import Design
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class RakeFit(Summarised):
+    """What `rake` returns. It keeps the data as they were at that call."""
+
+    _calibration: Calibration
+
+    @property
+    def weights(self) -> Any:
+        """One weight for each row, in the input's order, as a Series with the input's index."""
+        return self._frame.series(self._calibration.weights, "weight")
+
+    @property
+    def problem(self) -> Problem:
+        """The problem that was solved, with one outcome for each cell and targets as shares."""
+        return self._calibration.problem
+
+    @property
+    def solution(self) -> Solution:
+        """Its solution: each cell's share of the population, the multipliers, the certificate."""
+        return self._calibration.solution
+
+    @property
+    def cells(self) -> Positions:
+        """The outcome of `problem` that each row belongs to."""
+        cells: Positions = frozen(self._calibration.outcomes.of_row.view())
+        return cells
+
+    @property
+    def population(self) -> float:
+        """What the weights add up to."""
+        return float(self._calibration.sizes.sum())
+
+    @cached_property
+    def effective_size(self) -> float:
+        """Kish's effective sample size, ``sum(w)**2 / sum(w**2)``."""
+        shares = self._calibration.weights / self.population
+        return 1 / float(shares @ shares)
+
+    @property
+    def design_effect(self) -> float:
+        """Kish's design effect of weighting: rows with a base weight over the effective size."""
+        return int(np.count_nonzero(self._calibration.base)) / self.effective_size
+
+    @property
+    def weight_range(self) -> tuple[float, float]:
+        """The least and greatest weight."""
+        return float(self._calibration.weights.min()), float(self._calibration.weights.max())
+
+    def summary(self) -> Table:
+        """Each level before and after raking, beside its target."""
+        title = (
+            f"Raked {len(self._frame)} rows to a total of {self.population:.10g}: effective size "
+            f"{self.effective_size:.1f}, design effect {self.design_effect:.3f}, weights from "
+            "{:.4g} to {:.4g}".format(*self.weight_range)
+        )
+        rows = tuple(report.level_rows(self._calibration))
+        return Table(title, report.COLUMNS, rows, tuple(report.notes(self._calibration)))
+
+    def mean(
+        self,
+        column: Any,
+        strata: Any = None,
+        cluster: Any = None,
+        fpc: Any = None,
+        *,
+        where: Any = None,
+    ) -> Estimate:
+        """The weighted mean, with a standard error that accounts for the calibration.
+
+        Parameters
+        ----------
+        column : name or vector
+            Numbers, or true and false for a proportion.
+        strata, cluster : name or vector, optional
+            The first stage of sampling. Clusters are taken to be nested in strata.
+        fpc : name, vector or number, optional
+            For each stratum, the number of clusters (without clusters, of rows) in the
+            population, or the fraction sampled. Without it, sampling is with replacement.
+        where : name or vector of booleans, optional
+            The subgroup to estimate for. The column may be missing outside it.
+
+        Examples
+        --------
+        >>> import maxent_cvx as mx
+        >>> data = {"sex": ["f", "f", "m", "m"], "hours": [30, 34, 40, 44]}
+        >>> hours = mx.rake(data, {"sex": {"f": 0.75, "m": 0.25}}).mean("hours")
+        >>> round(hours.value, 6), round(hours.se, 4)
+        (34.5, 1.291)
+        """
+        return self._estimate("Mean", column, Design.read(self._frame, strata, cluster, fpc), where)
+
+    def total(
+        self,
+        column: Any,
+        strata: Any = None,
+        cluster: Any = None,
+        fpc: Any = None,
+        *,
+        where: Any = None,
+    ) -> Estimate:
+        """The weighted total and its standard error. The arguments are those of `mean`."""
+        design = Design.read(self._frame, strata, cluster, fpc)
+        return self._estimate("Total", column, design, where)
+
+    def recalibrate(self, base_weights: Any) -> RakeFit:
+        """Rake other base weights to the same targets and bounds, starting from this solution.
+
+        Examples
+        --------
+        >>> import maxent_cvx as mx
+        >>> fit = mx.rake({"sex": ["f", "f", "m"]}, {"sex": {"f": 6, "m": 4}})
+        >>> fit.recalibrate([0, 1.5, 1.5]).weights.round(6)
+        array([0., 6., 4.])
+        """
+        base = self._frame.base_weights(base_weights)
+        return RakeFit(calibrate(self._calibration.plan, base, self.solution))
+
+    def replicate_weights(self, replicates: Any) -> Any:
+        """Recalibrate each of a set of replicate weights, and return them as a frame.
+
+        Parameters
+        ----------
+        replicates : list of names, frame, or array of shape (rows, replicates)
+            Whole weights, not factors to multiply the base weights by.
+        """
+        columns = self._replicate_columns(replicates)
+        raked = {}
+        for name, column in columns.items():
+            try:
+                raked[name] = self.recalibrate(column)._calibration.weights
+            except (ValueError, InfeasibleError, ConvergenceError) as error:
+                error.args = (f"Replicate {name!r}: {error}",)
+                raise
+        return self._frame.table(raked)
+
+    @property
+    def _frame(self) -> Frame:
+        return self._calibration.plan.frame
+
+    def _replicate_columns(self, replicates: Any) -> dict[Any, Any]:
+        if hasattr(replicates, "columns") or hasattr(replicates, "items"):
+            other = Frame(replicates)
+            shared_index(self._frame.index, other.index, "The frame of replicates")
+            return {name: other.column(name) for name in other.columns}
+        if np.ndim(replicates) == 1 and {type(name) for name in replicates} == {str}:
+            return {name: name for name in replicates}
+        if np.ndim(replicates) != 2 or len(replicates) != len(self._frame):
+            raise ValueError(
+                f"Replicates must be a list of names, a frame, or an array with {len(self._frame)} "
+                f"rows and a column for each, not of shape {np.shape(replicates)}."
+            )
+        return {f"replicate_{i}": column for i, column in enumerate(np.transpose(replicates))}
+
+    def _estimate(self, kind: str, column: Any, design: Design, where: Any) -> Estimate:
+        from .influence import influence
+
+        frame, weights = self._frame, self._calibration.weights
+        inside = np.ones(len(frame), dtype=bool)
+        if where is not None:
+            flags = frame.numeric(where, "where")
+            inside = flags == 1
+            if not (inside | (flags == 0)).all():
+                raise ValueError("where must be true or false for each row, such as (age > 30).")
+            if not weights[inside].any():
+                raise ValueError("where selects no row with a weight above zero.")
+        values = frame.numeric(column, rows=inside)
+        value = float(weights @ values)
+        if kind == "Mean":
+            size = float(weights @ inside)
+            value /= size
+            values = inside * (values - value) / size
+        se = math.sqrt(design.variance(influence(self._calibration, values)))
+        name = kind if name_of(column) is None else f"{kind} of {name_of(column)}"
+        return Estimate(value, se, name, design.degrees_of_freedom or math.inf)

@@ -1,0 +1,113 @@
+"""Each row's first-order contribution to the error of a calibrated total.
+
+Calibration removes the part of a variable that the targets predict, so what varies between
+samples is the weighted residual from a regression on them.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.linalg import LinearOperator, lsmr
+
+from ..inputs import Array, Mask
+from .blocks import Stated
+from .calibration import Calibration
+
+
+def influence(calibration: Calibration, values: Array) -> Array:
+    """Terms whose sum has the sampling variance of ``weights @ values``."""
+    plan, weights = calibration.plan, calibration.weights
+    base = np.where(weights > 0, calibration.base, 0.0)
+    base /= base.sum()
+    masses, mean = plan.cells.sums(base), base @ values
+    sums = plan.cells.sums(base * (values - mean))
+    coefficients = _regression(calibration, masses, sums)
+    fitted = _scores(calibration, coefficients)
+    intercept = mean - masses @ fitted
+    terms = weights * (values - intercept - fitted[plan.cells.of_row])
+    if plan.population.total is None or plan.population.shares is None:
+        terms += _from_estimated_sizes(calibration, coefficients, intercept)
+    return terms
+
+
+def _scores(calibration: Calibration, coefficients: list[Array]) -> Array:
+    pairs = zip(calibration.plan.targets, coefficients, strict=True)
+    return sum((t.scores(part) for t, part in pairs), np.zeros(len(calibration.cell_base)))
+
+
+def _regression(calibration: Calibration, masses: Array, sums: Array) -> list[Array]:
+    """Weighted least squares over the cells, without forming the matrix of indicators."""
+    targets, root = calibration.plan.targets, np.sqrt(masses)
+    held, ridges = zip(*(_grip(calibration, block) for block in calibration.blocks), strict=True)
+    ridge = sparse.block_diag(ridges, format="csr")
+    ends = np.cumsum([len(target.levels) for target in targets])[:-1]
+
+    means = np.concatenate([target.sums(masses) for target in targets])
+    squares = np.concatenate(
+        [t.sums(masses if t.values is None else masses * t.values) for t in targets]
+    )
+    # Columns of equal length let the iteration converge in about as many steps as there are.
+    lengths = np.sqrt(
+        np.maximum(squares - means**2, 1e-14 * squares) + ridge.power(2).sum(axis=0).flat
+    )
+    scale = np.divide(np.concatenate(held), lengths, out=np.zeros(len(means)), where=lengths > 0)
+
+    def forward(x: Array) -> Array:
+        scores = _scores(calibration, np.split(x * scale, ends))
+        return np.concatenate([root * (scores - masses @ scores), ridge @ (x * scale)])
+
+    def backward(r: Array) -> Array:
+        weighted = root * r[: len(root)]
+        weighted -= masses * weighted.sum()
+        crossed = np.concatenate([target.sums(weighted) for target in targets])
+        return np.asarray(scale * (crossed + ridge.T @ r[len(root) :]))
+
+    wanted = np.zeros(len(root) + len(scale))
+    np.divide(sums, root, out=wanted[: len(root)], where=root > 0)
+    operator = LinearOperator((len(wanted), len(scale)), forward, backward, dtype=np.float64)
+    x = lsmr(operator, wanted, atol=1e-10, btol=1e-10, conlim=0, maxiter=20 * len(scale) + 100)[0]
+    return np.split(x * scale, ends)
+
+
+def _grip(calibration: Calibration, block: Stated) -> tuple[Mask, sparse.sparray]:
+    """The levels that stay put as the sample varies, and the root of a ridge on those that give."""
+    target, solution = block.target, calibration.solution
+    m, y = len(target.levels), np.atleast_1d(solution.multipliers[target.name])
+    none = sparse.csr_array((m, m))
+    if target.soft is None:
+        return (y != 0) | target.exact, none
+    distortion, sigma = target.soft
+    conjugate = distortion.conjugate(sigma, m)
+    if conjugate is None or conjugate.quadratic is None:
+        return np.abs(np.atleast_1d(solution.residuals[target.name])) <= 1e-7, none
+    quadratic = conjugate.quadratic / block.scale**2
+    ridge = (
+        sparse.diags_array(quadratic**0.5)
+        if quadratic.ndim == 1
+        else np.linalg.cholesky(quadratic).T
+    )
+    cap = np.inf if conjugate.cap is None else conjugate.cap
+    return np.abs(y) < cap * (1 - 1e-7), sparse.csr_array(ridge)
+
+
+def _from_estimated_sizes(
+    calibration: Calibration, coefficients: list[Array], intercept: float
+) -> Array:
+    """Shares and means scale with sizes that the base weights gave, which vary by sample too."""
+    plan, sizes = calibration.plan, calibration.sizes
+    slopes = np.full(len(sizes), intercept, dtype=np.float64)
+    for block, part in zip(calibration.blocks, coefficients, strict=True):
+        if block.target.whole is None:
+            continue
+        if block.target.group is None:
+            slopes += part @ block.totals / sizes.sum()
+        else:
+            slopes += np.bincount(block.target.group, part * block.totals, len(sizes)) / sizes
+    average = slopes @ sizes / sizes.sum()
+    if plan.population.shares is not None:
+        slopes[:] = average
+    if plan.population.total is not None:
+        slopes -= average
+    growth = sizes.sum() / calibration.cell_base.sum()
+    return growth * calibration.base * slopes[plan.group_of_cell][plan.cells.of_row]

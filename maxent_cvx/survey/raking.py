@@ -1,0 +1,183 @@
+"""Read a user's frame and targets, and rake."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+from ..categories import Categories, encoded, listing
+from ..distortions import Distortion, Norm, checked_distortion
+from ..frames import Frame
+from ..inputs import positive_number
+from ..threads import fold
+from .calibration import Plan, calibrate
+from .cells import cells_of
+from .entries import Columns
+from .fit import RakeFit
+from .limits import Limits
+from .population import settled
+from .targets import Sample, Target, Unit, columns_of
+
+_ROWS_WORTH_THREADS = 100_000
+
+
+def rake(
+    df: Any,
+    margins: Any = None,
+    totals: Any = None,
+    means: Any = None,
+    base_weights: Any = None,
+    population: Any = None,
+    ratio_bounds: Any = None,
+    *,
+    weight_bounds: Any = None,
+    by: Any = None,
+    overall: Any = None,
+    soft: Any = None,
+    within: Any = None,
+    rescale: bool = False,
+    **options: Any,
+) -> RakeFit:
+    """Find the weights nearest the base weights, in relative entropy, that meet the targets.
+
+    Parameters
+    ----------
+    df : pandas, polars or Arrow frame, or dict of columns
+    margins : dict, optional
+        For each column, or tuple of columns to cross, the counts, shares or percentages of its
+        levels: a dict, a Series, a crosstab, or a frame of levels and figures.
+    totals, means : dict or Series, optional
+        A figure for each numeric column.
+    base_weights : name or vector, optional
+        Design weights. By default every row starts from the mean weight.
+    population : float, optional
+        What the weights add up to: by default the total of the counts, or else of the base
+        weights, or else the number of rows. With ``by``, it may give each group's size.
+    ratio_bounds, weight_bounds : (lower, upper), optional
+        Bounds on weight / base weight, and on the weight. Each end is None, a number, a column's
+        name or a vector. They hold together with the targets.
+    by : name or tuple of names, optional
+        Makes every target hold within each group. A target is then one table for all groups, or
+        ``{group: table}``.
+    overall : list, optional
+        With ``by``, the targets that describe the whole population all the same.
+    soft : dict, optional
+        ``{target: sigma}`` or ``{target: (distortion, sigma)}``, to charge for missing it. The
+        miss is in shares of the population, or in standard deviations of a numeric column.
+    within : dict, optional
+        ``{target: tolerance}``: how far each of its figures may be missed, in their own unit.
+    rescale : bool
+        Whether to treat margins as proportions, whatever they add up to.
+    **options
+        For `Problem.solve`, such as ``solver`` and ``tol``.
+
+    Raises
+    ------
+    InfeasibleError
+        If no weights meet the targets and bounds. It names the levels that clash.
+
+    Examples
+    --------
+    >>> import maxent_cvx as mx
+    >>> data = {"group": ["a", "a", "b", "b"], "design": [1, 3, 1, 1]}
+    >>> margins = {"group": {"a": 8, "b": 2}}
+    >>> mx.rake(data, margins, base_weights="design").weights.round(6)
+    array([2., 6., 1., 1.])
+    >>> mx.rake(data, margins, base_weights="design", weight_bounds=(None, 5)).weights.round(6)
+    array([3., 5., 1., 1.])
+    """
+    frame, by = Frame(df), columns_of(by)
+    tables = {
+        Unit.COUNT: _by_column(margins, "margins"),
+        Unit.TOTAL: _by_column(totals, "totals"),
+        Unit.MEAN: _by_column(means, "means"),
+    }
+    keys = [key for table in tables.values() for key in table]
+    if not keys:
+        raise ValueError("There is nothing to rake to. Give margins, totals or means.")
+    base = None if base_weights is None else frame.base_weights(base_weights)
+    limits = Limits.read(frame, ratio_bounds=ratio_bounds, weight_bounds=weight_bounds)
+    per_group = bool(by) and hasattr(population, "items")
+    total = None if population is None or per_group else positive_number(population, "population")
+
+    names = [*by, *(name for key in tables[Unit.COUNT] for name in columns_of(key))]
+    columns = _coded(frame, tuple(dict.fromkeys(names)))
+    numeric = {key: frame.numeric(key) for key in (*tables[Unit.TOTAL], *tables[Unit.MEAN])}
+    cells = cells_of(columns.values(), len(frame)).split_by(list(numeric.values()))
+    sample = Sample(columns, cells, by)
+
+    sizes = sample.group_sizes(_name(by), population if per_group else None)
+    overall = [overall] if overall in keys else list(overall or ())
+    _check_names(overall, keys, "overall")
+    stated = _relaxed(list(_matched(sample, tables, numeric, overall)), keys, soft, within)
+    sample_size = max(len(frame), 0 if base is None else base.sum())
+    targets, whole, notes = settled([sizes, *stated], total, sample_size, rescale=rescale)
+    plan = Plan(
+        frame, cells, sizes.level_of_cell, targets, whole, limits, base is None, options,
+        tuple(notes),
+    )  # fmt: skip
+    return RakeFit(calibrate(plan, base))
+
+
+def _by_column(given: Any, what: str) -> dict[Hashable, Any]:
+    if given is not None and not hasattr(given, "items"):
+        raise TypeError(f"{what} must be a dict keyed by column, not a {type(given).__name__}.")
+    return {} if given is None else dict(given.items())
+
+
+def _coded(frame: Frame, names: Columns) -> dict[Hashable, Categories]:
+    columns = [frame.column(name) for name in names]
+    if len(frame) < _ROWS_WORTH_THREADS or len(names) < 2:
+        return dict(zip(names, map(encoded, columns), strict=True))
+    coded = fold(lambda column: [encoded(column)], columns, list.__add__)
+    return dict(zip(names, coded, strict=True))
+
+
+def _name(key: Any) -> str:
+    return ":".join(map(str, columns_of(key)))
+
+
+def _matched(
+    sample: Sample, tables: Mapping[Unit, Any], numeric: Mapping[Hashable, Any], overall: list[Any]
+) -> Iterator[Target]:
+    taken: set[str] = set()
+    for unit, table in tables.items():
+        for key, figures in table.items():
+            is_margin, name = unit is Unit.COUNT, _name(key)
+            sets_sizes = is_margin and columns_of(key) == sample.by
+            if name in taken or (name == _name(sample.by) and not sets_sizes):
+                name = f"{name} ({unit})"
+            taken.add(name)
+            yield sample.target(
+                name,
+                key,
+                figures,
+                unit,
+                per_group=key not in overall and not sets_sizes,
+                values=None if is_margin else numeric[key],
+            )
+
+
+def _relaxed(targets: list[Target], keys: list[Hashable], soft: Any, within: Any) -> list[Target]:
+    soft, within = _by_column(soft, "soft"), _by_column(within, "within")
+    _check_names(soft, keys, "soft")
+    _check_names(within, keys, "within")
+    if both := [key for key in soft if key in within]:
+        raise ValueError(f"{listing(both)} is in both soft and within. Choose one.")
+    charges = {key: _charge(given, key) for key, given in soft.items()}
+    slack = {
+        key: positive_number(given, f"within[{key!r}]", allow_zero=True)
+        for key, given in within.items()
+    }
+    return [replace(t, soft=charges.get(t.key), tolerance=slack.get(t.key)) for t in targets]
+
+
+def _charge(given: Any, key: Hashable) -> tuple[Distortion, float]:
+    distortion, sigma = given if isinstance(given, tuple | list) else (Norm(2), given)
+    return checked_distortion(distortion), positive_number(sigma, f"The sigma of soft[{key!r}]")
+
+
+def _check_names(names: Any, keys: list[Hashable], what: str) -> None:
+    if unknown := [name for name in names if name not in keys]:
+        raise ValueError(f"{what} names {listing(unknown)}, but the targets are {listing(keys)}.")
