@@ -48,9 +48,12 @@ class _Rows(NamedTuple):
 
 
 class _Tilts(NamedTuple):
+    """Weights with their logarithms and moments, and the log-sum-exp's rise in getting there."""
+
+    logs: Array
     weights: Array
     mean: Array
-    value: Array
+    rise: Array
 
 
 def runs(terms: Terms, n: int, k: int) -> list[slice]:
@@ -87,21 +90,26 @@ def _centred(A: Array, b: Array) -> _Rows:
 
 def _descend(terms: Terms, rows: _Rows, tol: float, watch: Watch, answers: Answers) -> None:
     live, y = np.arange(len(rows.b)), np.zeros_like(rows.b)
-    log_prior = _without_exact_matches(terms, rows)
-    at = _tilts(rows.A, log_prior, y)
+    at = _tilts(rows.A, _without_exact_matches(terms, rows))
     rule = rule_for(terms)(terms, batch_last(at.mean - rows.b))
+    cushion = np.zeros(live.size)
     for _ in range(_MOST_ROUNDS):
         if watch.remaining < 0:
             break
-        hessian = Covariances(rows.A, at.weights, at.mean)
+        hessian = Covariances(rows.A, _cushioned(at, cushion), at.mean)
         step = rule.propose(hessian, batch_last(y), batch_last(at.mean - rows.b))
-        share, y, at = _line_search(rows.A, log_prior, y, at, step.direction.T, step.allowance)
+        share, at = _line_search(rows.A, at, step.direction.T, step.allowance)
+        y += share[:, None] * step.direction.T
         rule.taken(share)
+        gained = share * step.allowance / at.logs.shape[1]
+        cushion = np.where(
+            share < 1, np.maximum(cushion, gained), np.minimum(0.3 * cushion, gained)
+        )
         # Judging has a fixed cost, so the first to arrive wait for company.
         leaving = ~(step.error > 0.3 * tol)
         if 8 * np.count_nonzero(leaving) < live.size:
             continue
-        judged = _judged(terms, rows.only(leaving), y[leaving], tol)
+        judged = _judged(terms, rows.only(leaving), y[leaving], at.logs[leaving], tol)
         for whole, part in zip(answers, judged, strict=True):
             whole[live[leaving]] = part
         leaving[leaving] = judged.certified | np.isnan(step.error[leaving])
@@ -110,62 +118,79 @@ def _descend(terms: Terms, rows: _Rows, tol: float, watch: Watch, answers: Answe
         stay = ~leaving
         rule.keep(stay)
         live, y, rows, at = live[stay], y[stay], rows.only(stay), _Tilts(*(x[stay] for x in at))
-        log_prior = None if log_prior is None else log_prior[stay]
+        cushion = cushion[stay]
     answers.y[live] = y
 
 
-def _without_exact_matches(terms: Terms, rows: _Rows) -> Array | None:
+def _without_exact_matches(terms: Terms, rows: _Rows) -> Array:
     """A log prior that leaves out the outcomes equal to the target, if that keeps y the same.
 
     Under a norm the dual is ``log(matches + rest(y))``, which has the minimiser of
     ``log(rest(y))``. It flattens as the matches take all the weight, and Newton's method crawls.
     """
-    if terms.ridge is not None or terms.couplings:
-        return None
     match = (rows.A[:, 0] == 0) & ~rows.b.any(axis=1, keepdims=True)
-    if not match.any():
-        return None
+    if terms.ridge is not None or terms.couplings or not match.any():
+        return np.zeros(match.shape)
     match &= ~rows.A.any(axis=1)
     return np.where(match & ~match.all(axis=1, keepdims=True), -np.inf, 0.0)
 
 
-def _tilts(A: Array, log_prior: Array | None, y: Array) -> _Tilts:
-    weights = np.empty(A.shape[::2])
-    sums = sweep.tilted(A, log_prior, weights, y=y, order=sweep.NONE)
-    mass = sums.mass[:, None]
+def _cushioned(at: _Tilts, cushion: Array) -> Array:
+    """The weights for the Hessian, plus the curvature of a log barrier on each outcome's score.
+
+    With a large sigma the problem is nearly a linear program. Newton's model then cannot see
+    outcomes of tiny weight, and each step is cut short by running into one.
+    """
+    return at.weights + cushion[:, None] / (1 + at.logs**2) if cushion.any() else at.weights
+
+
+def _tilts(A: Array, exponents: Array) -> _Tilts:
+    """Normalise some log weights, in place."""
+    peak = np.take_along_axis(exponents, exponents.argmax(axis=1)[:, None], axis=1)
+    exponents -= peak
+    weights = np.exp(exponents)
+    mass = np.einsum("nk->n", weights)[:, None]
     weights /= mass
-    return _Tilts(weights, sums.first / mass, sums.shift + np.log(sums.mass))
+    log_mass = np.log(mass)
+    exponents -= log_mass
+    return _Tilts(exponents, weights, np.matvec(A, weights), (peak + log_mass)[:, 0])
 
 
-def _line_search(
-    A: Array, log_prior: Array | None, y: Array, at: _Tilts, direction: Array, allowance: Array
-) -> tuple[Array, Array, _Tilts]:
+def _line_search(A: Array, at: _Tilts, direction: Array, allowance: Array) -> tuple[Array, _Tilts]:
     """The share taken of each step, and where it leads. Only those that overshoot try again."""
-    share, trying, moved = np.ones(len(y)), np.arange(len(y)), np.vecdot(at.mean, direction)
-    reached = trial = _tilts(A, log_prior, y + direction)
-    noise = 1e-13 * (1 + np.abs(at.value))
+    share, trying, moved = np.ones(len(A)), np.arange(len(A)), np.vecdot(at.mean, direction)
+    change = sweep.exponents(A, None, y=direction)
+    reached = _tilts(A, at.logs + change)
+    noise = 1e-13 * (1 + np.abs(moved))
     for _ in range(_MOST_BACKTRACKS):
-        excess = surplus(at.value, reached.value, moved, allowance, 0.0, share)
+        excess = surplus(0.0, reached.rise, moved, allowance, 0.0, share)
         trying = trying[(excess > noise)[trying]]
         if not trying.size:
             break
-        bregman = (reached.value - at.value + share * moved)[trying]
+        bregman = (reached.rise + share * moved)[trying]
         steepening = moved[trying] - np.vecdot(reached.mean[trying], direction[trying])
         share[trying] = shorter(bregman, steepening, share[trying])
-        point = y[trying] + share[trying, None] * direction[trying]
-        trial = _tilts(A[trying], None if log_prior is None else log_prior[trying], point)
+        trial = _tilts(A[trying], at.logs[trying] + share[trying, None] * change[trying])
         for whole, part in zip(reached, trial, strict=True):
             whole[trying] = part
-    return share, y + share[:, None] * direction, reached
+    return share, reached
 
 
-def _judged(terms: Terms, rows: _Rows, y: Array, tol: float) -> Answers:
+def _judged(terms: Terms, rows: _Rows, y: Array, logs: Array, tol: float) -> Answers:
     """Rebuild the weights from ``y`` and apply the certificate's checks to each problem."""
     if terms.cap is not None and terms.ridge is None:
         # Such a row is missed by any weights, so its multiplier ends at the cap.
-        y = np.where(rows.pressed, rows.pressed * terms.cap, y)
-    weights, mean, value = _tilts(rows.A, None, y)
-    divergence = math.log(weights.shape[1]) - value - np.vecdot(y, mean)
+        short = (rows.pressed != 0) & (rows.pressed * y < (1 - tol / 8) * terms.cap)
+        y = np.where(short, rows.pressed * terms.cap, y)
+    exponents = sweep.exponents(rows.A, None, y=y)
+    # With a large y, rounding in A'y alone would move the moments by more than tol. Within
+    # that rounding, the logs that were carried from step to step are the better value.
+    top = logs.argmax(axis=1)[:, None]
+    exponents -= np.take_along_axis(exponents - logs, top, axis=1)
+    rounding = Matrix.rounding * np.vecmat(np.abs(y), np.abs(rows.A))
+    rounding += np.take_along_axis(rounding, top, axis=1)
+    logs, weights, mean, _ = _tilts(rows.A, logs.clip(exponents - rounding, exponents + rounding))
+    divergence = math.log(weights.shape[1]) + np.vecdot(weights, logs)
     spread = sweep.deviations(rows.A, weights, mean=mean)
     scale = row_scale(spread, mean + rows.centre, Matrix.rounding, tol)
     low = rows.b - mean

@@ -103,25 +103,24 @@ class _Box(Rule):
 
     def propose(self, hessian: Covariances, y: Array, miss: Array) -> Proposal:
         slack, price = self.state
+        gap = _recentred(slack, price)
         stiffness, pull = price / slack, miss - self.ridge * y
         diagonal = stiffness[0] + stiffness[1] + self.ridge
         inverse = hessian.inverse(diagonal + hessian.least_damping * hessian.variance)
-        gap = _total(slack, price)
 
         # The predictor aims at slack * price = 0. How near it gets sets the corrector's aim.
         used = self._SIDES * inverse(pull)
-        rise = stiffness * used - price
+        rise = np.maximum(stiffness * used - price, -price)
         used *= _longest(used / slack, 1.0)
-        rise *= _longest(-rise / price, 1.0)
         left = _total(slack - used, price + rise) / gap
-        aim = (gap * np.maximum(left * left, 1e-8) / (2 * len(y)) + used * rise) / slack
+        aim = (gap * np.clip(left * left, 1e-8, 1) / (2 * len(y)) + used * rise) / slack
 
         direction = inverse(pull - aim[0] + aim[1])
         used = self._SIDES * direction
-        rise = aim + stiffness * used - price
         inside = 1 - np.clip(gap, 1e-8, 0.005)
         length = _longest(used / slack, inside)
-        self.change = np.stack([used * -length, rise * _longest(-rise / price, inside)])
+        rise = np.maximum(aim + stiffness * used - price, -inside * price)
+        self.change = np.stack([used * -length, rise])
         curved = dot(direction, hessian.times(direction))
         allowance = length * (curved + dot(direction, diagonal * direction))
         return Proposal(direction * length, allowance, curved + _total(*self.state + self.change))
@@ -132,6 +131,13 @@ class _Box(Rule):
 
 def _total(slack: Array, price: Array) -> Array:
     return np.asarray(np.einsum("sin,sin->n", slack, price))
+
+
+def _recentred(slack: Array, price: Array) -> Array:
+    """The duality gap. Prices far below their share of it would jam later steps, and are raised."""
+    gap = _total(slack, price)
+    np.maximum(price, 0.05 / slack.shape[1] * gap / slack, out=price)
+    return gap
 
 
 def _longest(spent: Array, inside: Any) -> Array:
@@ -156,18 +162,25 @@ class _Ball(Rule):
             guess = np.sqrt(size) - dot(pull * reach, hessian.times(pull * reach)) / size
             price = np.maximum(guess, 0.1 * np.sqrt(size))
         inverse = hessian.inverse(price * bend + hessian.least_damping * _metric(hessian, miss))
-        point = y + inverse(miss - price * bend * y)
+        # A step can be smaller than the rounding in y, so the radius is followed by its changes.
+        spare = 1 - dot(y, y * bend)
+        spare *= spare > 1e-14
+
+        def beyond(move: Array) -> tuple[Array, Array]:
+            radius = np.sqrt(dot(y + move, (y + move) * bend) + 1e-280)
+            return radius, (dot(move, (2 * y + move) * bend) - spare) / (radius + 1)
+
+        direction = inverse(miss - price * bend * y)
         # One Newton step on 1 / radius, which is nearly linear in the price, and its effect.
-        normal = point * bend
-        fall, square = inverse(normal), dot(point, normal) + 1e-280
-        rate = dot(fall, normal) / square + 1e-280
-        rise = np.maximum((np.sqrt(square) - 1) / rate, -price)
+        point, (radius, excess) = y + direction, beyond(direction)
+        fall = inverse(point * bend)
+        rate = dot(fall, point * bend) / radius**2 + 1e-280
+        rise = np.maximum(excess / rate, -price)
         shrink = 1 / (1 + rise * rate)
-        point = (point - rise * shrink * (fall - rate * point)) * shrink
+        direction -= rise * shrink * (rate * point + shrink * (fall - rate * point))
         self.state = price + rise
-        radius = np.sqrt(dot(point, point * bend))
-        point /= np.where(self.state > 0, radius, np.maximum(radius, 1))
-        direction = point - y
+        radius, excess = beyond(direction)
+        direction -= (y + direction) * (excess / radius * ((self.state > 0) | (excess > 0)))
         gain = dot(direction, miss)
         curved = dot(direction, hessian.times(direction) + self.state * bend * direction)
         # While the price is far out the move may not descend. Then only the price moves.
