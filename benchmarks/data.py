@@ -91,6 +91,23 @@ def sparse_rows(k: int, m: int, seed: int, entries: int = 8) -> sparse.csr_array
     return sparse.csc_array((values.ravel(), categories.ravel(), starts), shape=(m, k)).tocsr()
 
 
+def area_rows(areas: int, households: int, seed: int) -> sparse.csc_array:
+    """Small-area microdata: the same households are weighted again in every area.
+
+    Each area has 78 targets: people in 18 age bands, 30 income bands' households and their
+    income, which is nearly collinear with them. 436 areas of 10,551 make the national shape.
+    """
+    rng = np.random.default_rng(seed)
+    income, everyone = rng.lognormal(10.8, 0.9, households), np.arange(households)
+    band = np.argsort(np.argsort(income)) * 30 // households
+    home = np.repeat(everyone, 1 + rng.poisson(1.5, households))
+    age = np.clip(band[home] // 3 + rng.integers(-3, 12, home.size), 0, 17)
+    values = np.r_[np.ones(home.size + households), income]
+    places = np.r_[age, 18 + band, 48 + band], np.r_[home, everyone, everyone]
+    one = sparse.csc_array((values, np.array(places, dtype=np.int32)), shape=(78, households))
+    return sparse.block_diag([one] * areas, format="csc")
+
+
 def plant(
     A: Any, seed: int, *, tilt: str = "weak", inequalities: bool = False, uniform: bool = False
 ) -> Case:

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import math
+import time
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
@@ -10,19 +13,45 @@ from typing import Any
 import numpy as np
 
 from . import sweep
-from .inputs import Array
+from .inputs import EPS, Array
 from .matrix import Matrix
 
-_MOST_PRODUCTS = 400
+_MOST_SWEEPS = 400
+_MOST_PRODUCTS = 5000
+_SWEEPS_A_GRAM = 16
+# One matrix-free step can take hundreds of sweeps, so it must know the time limit itself.
+deadline: ContextVar[float] = ContextVar("deadline", default=math.inf)
+
+
+class _Scatter:
+    """Products with the weighted scatter of the rows, each by one sweep.
+
+    Sparse rows that seldom share an outcome have a product ``A diag(w) A'`` far smaller than A.
+    It takes over once the sweeps have cost as much as forming it would, and then at every step.
+    """
+
+    def __init__(self, matrix: Any, weights: Array, mean: Array) -> None:
+        self.matrix, self.weights, self.mean = matrix, weights, mean
+        self.products = 0
+        self.gram: Any = None
+
+    def __call__(self, v: Array) -> Any:
+        self.products += 1
+        matrix = self.matrix
+        can_form = self.gram is None and not matrix.can_centre
+        if can_form and (matrix.gram_fits or self.products == _SWEEPS_A_GRAM):
+            self.gram, self.first = matrix.gram(self.weights), self.mean * self.weights.sum()
+        level = self.mean @ v
+        if self.gram is not None:
+            return self.gram @ v - level * self.first
+        return matrix.reduce(sweep.covariance_product, np.add, self.weights, v=v, level=level)
 
 
 @dataclass(frozen=True)
 class MatrixFree:
-    """``Cov(A) + diag(ridge)``, applied by one sweep and never formed."""
+    """``Cov(A) + diag(ridge)``, applied to vectors and never held as an m by m array."""
 
-    matrix: Matrix
-    weights: Array
-    mean: Array
+    scatter: _Scatter
     variance: Array
     ridge: Array | float = 0.0
 
@@ -30,10 +59,15 @@ class MatrixFree:
         return self.variance + self.ridge
 
     def __matmul__(self, v: Array) -> Array:
-        product: Array = self.matrix.reduce(
-            sweep.covariance_product, np.add, self.weights, v=v, level=self.mean @ v
-        )
-        return product + self.ridge * v
+        return np.asarray(self.scatter(v) + self.ridge * v)
+
+    def budget(self) -> Iterator[int]:
+        """Count the products that one solve may take: more if they are cheap, one if late."""
+        for count in range(_MOST_PRODUCTS):
+            yield count
+            swept_enough = self.scatter.gram is None and count >= _MOST_SWEEPS
+            if swept_enough or time.monotonic() > deadline.get():
+                return
 
 
 Hessian = Any  # an array of shape (..., m, m), or MatrixFree
@@ -47,7 +81,7 @@ def covariance(
     mean, second = sums.first / total, sums.second * (mass / total)
     if second.ndim == 2:
         return second - (mass * mean)[:, None] * mean
-    return MatrixFree(matrix, weigh(), mean, np.maximum(second - mass * mean * mean, 0))
+    return MatrixFree(_Scatter(matrix, weigh(), mean), np.maximum(second - mass * mean * mean, 0))
 
 
 def scatter(matrix: Matrix, weights: Array, order: int) -> Hessian:
@@ -83,7 +117,9 @@ def plus(hessian: Hessian, extra: Array) -> Hessian:
 def solve(hessian: Hessian, rhs: Array, accuracy: float) -> Array:
     """``inv(H) rhs``. Only a matrix-free solve stops at the given relative accuracy."""
     if isinstance(hessian, MatrixFree):
-        return conjugate_gradients(hessian.__matmul__, hessian.diagonal(), rhs, accuracy)
+        return conjugate_gradients(
+            hessian.__matmul__, hessian.diagonal(), rhs, accuracy, hessian.budget()
+        )
     if rhs.ndim == 1:
         # Cholesky does not mind the units of the rows.
         _, solution, failed = _lapack().dposv(hessian, rhs)
@@ -102,15 +138,65 @@ def solve_general(system: Array, rhs: Array) -> Array:
 
 
 def conjugate_gradients(
-    apply: Callable[[Array], Array], scale: Array, rhs: Array, accuracy: float
+    apply: Callable[[Array], Array],
+    scale: Array,
+    rhs: Array,
+    accuracy: float,
+    budget: Any = range(400),
 ) -> Array:
-    """Solve a positive semidefinite system whose diagonal is about ``scale``."""
-    from scipy.sparse.linalg import LinearOperator, cg
+    """Solve a positive semidefinite system whose diagonal is about ``scale``.
 
-    root = np.sqrt(scale)
-    system = LinearOperator((rhs.size,) * 2, lambda v: apply(v / root) / root, dtype=np.float64)
-    solution: Array = cg(system, rhs / root, rtol=accuracy, maxiter=_MOST_PRODUCTS)[0]
-    return solution / root
+    Every iterate is a descent direction with ``x'H x = x'rhs``. So unlike SciPy's routine, this
+    one can hand back its last at the `deadline`, or where rounding leaves no curvature.
+    """
+    solution, residual, search = np.zeros_like(rhs), rhs, rhs / scale
+    size = residual @ search
+    goal = accuracy**2 * size
+    for _ in budget:
+        if not size > goal:
+            break
+        product = apply(search)
+        if not (bend := search @ product) > 0:
+            return solution if solution.any() else search
+        solution += size / bend * search
+        residual = residual - size / bend * product
+        scaled = residual / scale
+        previous, size = size, residual @ scaled
+        search = scaled + size / previous * search
+    return solution
+
+
+def proximal_descent(
+    hessian: MatrixFree, y: Array, prox: Callable[[Array, Array, Array], Array], accuracy: float
+) -> Array:
+    """Minimise a quadratic about ``y`` plus kinked terms, by accelerated proximal gradients.
+
+    ``prox(x, H (x - y), metric)`` is the forward-backward map. Each product can cross any number
+    of kinks, and redundant rows do no harm, which an active-set method cannot promise.
+    """
+    variance, stretch = hessian.diagonal(), 2.0
+    x = point = y
+    fall = point_fall = np.zeros_like(y)
+    run, opening = 0, None
+    for _ in hessian.budget():
+        trial = prox(x, fall, stretch * variance)
+        move = trial - x
+        length, trial_fall = (variance * move) @ move, hessian @ (trial - y)
+        if length <= (16 * EPS) ** 2 * (variance * x) @ x:
+            return trial
+        # The number of rows times the diagonal bounds any covariance, whatever rounding says.
+        if move @ (trial_fall - fall) > stretch * length and stretch < y.size:
+            stretch *= 1.5
+            continue
+        opening = opening or stretch**2 * length
+        if not stretch**2 * length > accuracy**2 * opening:
+            return trial
+        # Momentum starts again whenever it carries the point uphill.
+        run = 0 if (variance * move) @ (trial - point) < 0 else run + 1
+        push = run / (run + 3)
+        x, fall = trial + push * (trial - point), trial_fall + push * (trial_fall - point_fall)
+        point, point_fall = trial, trial_fall
+    return point
 
 
 def secant_update(hessian: Array, step: Array, change: Array) -> Array:

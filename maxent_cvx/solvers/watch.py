@@ -6,6 +6,7 @@ import math
 import time
 from typing import Any
 
+from .. import curvature
 from ..inputs import positive_number
 
 
@@ -39,8 +40,10 @@ class Watch:
             self._bar.update(steps)
 
     def __enter__(self) -> Watch:
+        self._token = curvature.deadline.set(self._deadline)
         return self
 
     def __exit__(self, *_: object) -> None:
+        curvature.deadline.reset(self._token)
         if self._bar is not None:
             self._bar.close()
