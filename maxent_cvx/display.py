@@ -128,14 +128,27 @@ def _rows(statements: Mapping[str, Any], setting: Setting) -> Iterator[tuple[str
 
 
 def _lines(label: str, statement: Any, unknown: str) -> Iterator[Line]:
-    if isinstance(statement, View):
-        described = type(statement).__repr__ is not object.__repr__
-        said = repr(statement) if described else type(statement).__name__
-        yield Line(name(label) + words(f": {said}"), "a view")
-        return
-    if not isinstance(statement, Constraint):
+    if isinstance(statement, Constraint):
+        yield from _moment_lines(label, statement, unknown)
+    elif isinstance(statement, View):
+        yield _view_line(label, statement)
+    else:
         yield Line(name(label) + f"({unknown})", "a CVXPY constraint")
-        return
+    if getattr(statement, "radius", None) is not None:
+        size = _distortion(statement.distortion, _residual(label))
+        yield Line(relation(size, np.array(-np.inf), np.array(statement.radius)))
+
+
+def _view_line(label: str, view: Any) -> Line:
+    if not hasattr(view, "statistic"):
+        return Line(words(type(view).__name__) + "[" + name(label) + "]", "a view")
+    statistic = words(repr(view.statistic)) + "[" + name(label) + "]"
+    # The residual is that of the linear rows which the view becomes, not of the statistic.
+    remark = "a view" if view.distortion is None else "a view whose rows may miss by r"
+    return Line(relation(statistic, view.lo, view.hi), remark)
+
+
+def _moment_lines(label: str, statement: Constraint, unknown: str) -> Iterator[Line]:
     moment = Formula("E[", rf"\mathbb{{E}}_{unknown}[") + name(label) + "]"
     if statement.distortion is not None:
         moment = moment + " - " + _residual(label)
@@ -144,9 +157,6 @@ def _lines(label: str, statement: Any, unknown: str) -> Iterator[Line]:
     for sense in np.unique(senses):
         rows = np.flatnonzero(senses == sense)
         yield Line(relation(moment, lo[rows], hi[rows]), _remark(rows, lo.size, statement.labels))
-    if statement.distortion is not None and statement.radius is not None:
-        size = _distortion(statement.distortion, _residual(label))
-        yield Line(relation(size, np.array(-np.inf), np.array(statement.radius)))
 
 
 def _remark(rows: Any, size: int, labels: Sequence[Hashable] | None) -> str:
@@ -159,7 +169,7 @@ def _remark(rows: Any, size: int, labels: Sequence[Hashable] | None) -> str:
 
 
 def _is_soft(statement: Any) -> bool:
-    return isinstance(statement, Constraint) and statement.sigma is not None
+    return getattr(statement, "sigma", None) is not None
 
 
 def _residual(label: str) -> Formula:

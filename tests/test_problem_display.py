@@ -92,12 +92,21 @@ def test_reversed_arguments():
 
 def test_nothing_is_called_or_resolved():
     class Later(View):
-        def resolve(self, name, problem):
+        @staticmethod
+        def resolve(views, problem):
             raise AssertionError("resolved")
 
     problem = mx.Problem().subject_to(smooth=lambda w: 1 / 0, later=Later())
-    assert lines(problem)[1:3] == ["smooth(w) (a CVXPY constraint)", "later: Later (a view)"]
+    assert lines(problem)[1:3] == ["smooth(w) (a CVXPY constraint)", "Later[later] (a view)"]
     assert r"\text{smooth}(w)" in problem._repr_latex_()
+
+
+def test_views():
+    wide = (mx.variance([0, 1, 2]) >= 0.8).soft(mx.Norm(1), sigma=2)
+    shown = lines(mx.Problem().subject_to(wide=wide, tail=mx.cvar([0, 1, 2], level=0.5) == 1.8))
+    assert "+ 2 * norm(r[wide], 1)" in shown[0]
+    assert shown[1] == "variance[wide] >= 0.8 (a view whose rows may miss by r)"
+    assert shown[2] == "CVaR at 0.5[tail] = 1.8 (a view)"
 
 
 def test_huge_problems_stay_short():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from typing import Any
 
 import numpy as np
@@ -15,14 +16,12 @@ from ..solution import Status
 from ..terms import Terms
 from .canvas import GUIDE, PROOF, SOLUTION, TARGET, axes, checked_limits, circle, finished, literal
 from .conjugates import conjugate
+from .pooling import pooled
 from .reading import Outcome, form_of, outcome_of, row_labels
 
 # Points along each axis, by the number of axes.
 _POINTS = {1: 201, 2: 61}
 _POINTS_THROUGH_CVXPY = {1: 101, 2: 25}
-_FEWEST_NODES = {1: 25, 2: 9}
-# The outcomes to sweep in all, past which the smooth part is interpolated between nodes.
-_SWEEP_BUDGET = 2e7
 
 
 def dual_function(problem: Any, *, limits: Any = None, ax: Axes | None = None) -> Axes:
@@ -52,9 +51,8 @@ def dual_function(problem: Any, *, limits: Any = None, ax: Axes | None = None) -
     terms = Terms(form.blocks, form.lo, form.hi)
     window = _window(outcome, terms) if limits is None else checked_limits(limits, m)
     count = (_POINTS_THROUGH_CVXPY if terms.custom else _POINTS)[m]
-    ticks = np.linspace(*window, count).T
-    values = -_smooth_part(form, window, count) - conjugate(form, _grid(form, window, count))
-    values = np.ma.masked_invalid(values.reshape((count,) * m))
+    ticks = np.linspace(window[0], window[1], count).T
+    values = _dual_values(form, ticks)
     best = solution.y if solution is not None and solution.status is Status.OPTIMAL else None
     allowed, allowed_label = _allowed(form, terms, window), _allowed_label(form, terms)
     shade: dict[str, Any] = {"facecolor": (TARGET, 0.15), "edgecolor": TARGET}
@@ -106,7 +104,7 @@ def _window(outcome: Outcome, terms: Terms) -> Array:
     """The low and high corners of a box around zero, y and any ball of a like size."""
     form, solution, _ = outcome
     prior = form.divergence.tilt(form.matrix, np.zeros(form.lo.size), sweep.NONE)
-    spread = form.matrix.reduce(sweep.deviations, np.add, prior.weights, mean=prior.mean)
+    spread = form.matrix.reduce(sweep.deviations, operator.add, prior.weights, mean=prior.mean)
     varies = spread > 1e3 * form.matrix.rounding * np.abs(prior.mean + form.matrix.centre)
     # A multiplier of one over its row's spread changes the weights by a factor of about e.
     natural = form.unit / np.where(varies, spread, 1.0)
@@ -119,24 +117,13 @@ def _window(outcome: Outcome, terms: Terms) -> Array:
     return np.array([np.minimum(window[0], -reach), np.maximum(window[1], reach)])
 
 
-def _grid(form: Form, window: Array, count: int) -> Array:
-    """Evenly spaced multipliers, one to a row, in the form's units."""
-    mesh = np.meshgrid(*np.linspace(*window, count).T, indexing="ij")
-    grid: Array = np.stack(mesh, axis=-1).reshape(-1, len(mesh)) / form.unit
-    return grid
-
-
-def _smooth_part(form: Form, window: Array, count: int) -> Array:
-    m = form.lo.size
-    nodes = min(max(int((_SWEEP_BUDGET / form.matrix.k) ** (1 / m)), _FEWEST_NODES[m]), count)
-    tilts = (form.divergence.tilt(form.matrix, y, sweep.NONE) for y in _grid(form, window, nodes))
-    values = np.reshape([tilt.value for tilt in tilts], (nodes,) * m)
-    if nodes < count:
-        from scipy.interpolate import CubicSpline
-
-        for axis in range(m):
-            values = CubicSpline(np.linspace(0, 1, nodes), values, axis)(np.linspace(0, 1, count))
-    return values.ravel()
+def _dual_values(form: Form, ticks: Array) -> Any:
+    """g on the grid that the ticks span, masked where it is minus infinity."""
+    mesh = np.stack(np.meshgrid(*ticks, indexing="ij"), axis=-1) / form.unit
+    points = mesh.reshape(-1, len(ticks))
+    divergence, matrix = pooled(form, np.abs(points).max(axis=0))
+    smooth = np.array([divergence.tilt(matrix, y, sweep.NONE).value for y in points])
+    return np.ma.masked_invalid(-smooth - conjugate(form, points)).reshape(mesh.shape[:-1])
 
 
 def _allowed(form: Form, terms: Terms, window: Array) -> Array:
@@ -162,7 +149,7 @@ def _contours(ax: Axes, ticks: Array, values: Any, objective: float | None) -> N
     lines = ax.contour(
         *ticks, values.T, levels, colors=SOLUTION, linewidths=0.9, linestyles="solid", alpha=0.8
     )
-    ax.clabel(lines, lines.levels[::2], fmt="%.3g", fontsize="x-small")
+    ax.clabel(lines, levels[::2], fmt="%.3g", fontsize="x-small")
     ax.plot([], [], color=SOLUTION, linewidth=0.9, label="dual function")
 
 

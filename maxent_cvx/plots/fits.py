@@ -62,7 +62,8 @@ def weight_histogram(
 ) -> Axes:
     """How the weights are spread, with their mean and Kish's effective size.
 
-    Weights of zero are counted in the legend and left out of the bars.
+    Weights of zero are counted in the legend and left out of the bars. Of a balancing fit,
+    only the rows that it reweighted are shown.
 
     Parameters
     ----------
@@ -78,6 +79,9 @@ def weight_histogram(
     ['effective size 2.667 of 3', 'mean 1.333']
     """
     weights = masses(getattr(fit, "weights", fit), "The weights")
+    if hasattr(fit, "estimand"):
+        # The two groups have equal totals, and the solution holds the shares of one or both.
+        weights = fit.solution.weights * weights.sum() / (1 if fit.estimand == "ATE" else 2)
     positive, relative = weights[weights > 0], weights / weights.max()
     if log is None:
         log = bool(positive.min() < positive.max() / _WIDE_RANGE)

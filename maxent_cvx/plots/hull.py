@@ -26,7 +26,7 @@ from .canvas import (
     thinned,
 )
 from .conjugates import conjugate
-from .reading import form_of, outcome_of, reference, row_labels, row_values, scores
+from .reading import form_of, outcome_of, reference_name, row_labels, row_values, scores
 
 # Each side of the set that bounded weights can reach costs a sort of the outcomes.
 _MOST_SIDES, _FEWEST_SIDES, _SORT_BUDGET = 180, 24, 5_000_000
@@ -77,8 +77,8 @@ def moment_hull(problem: Any, rows: Any = None, *, ax: Axes | None = None) -> Ax
         *points[:, shown], ".", color=PRIOR, markersize=8 if shown.size <= 50 else 2,
         label=outcomes_label(shown.size, points.shape[1]), zorder=0.9,
     )  # fmt: skip
-    called, log_prior = reference(form)
-    ax.plot(*features @ np.exp(log_prior), "s", color="0.35", markersize=5, label=f"{called} mean")
+    start, called = features @ form.divergence.reference, reference_name(form)
+    ax.plot(*start, "s", color="0.35", markersize=5, label=f"{called} mean")
     _draw_target(ax, form, chosen, points[:, corners])
     if solution is not None:
         achieved = features @ np.asarray(solution.weights)

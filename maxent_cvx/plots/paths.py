@@ -75,7 +75,9 @@ def trade_off(path: Any, *, label: Any = None, ax: Axes | None = None) -> Axes:
     ax = axes(ax)
     colour = _curve(ax, distortion, entropy, label)
     # Name a few points spaced along the curve: past the threshold they all coincide.
-    travelled = sum(np.abs(v - v[0]) / (np.ptp(v) or 1) for v in (distortion, entropy)).round(6)
+    travelled = np.add(*(np.abs(v - v[0]) / (np.ptp(v) or 1) for v in (distortion, entropy))).round(
+        6
+    )
     for i in {np.abs(travelled - mark).argmin() for mark in np.linspace(0, travelled[-1], 4)}:
         ax.annotate(
             f"σ = {sigmas[i]:.3g}", (distortion[i], entropy[i]), (5, 4),

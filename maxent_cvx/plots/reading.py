@@ -26,7 +26,7 @@ def form_of(given: Any) -> Form:
     """The rows and bounds of a problem or a solution."""
     if not isinstance(given, BaseProblem | Solution):
         raise TypeError(f"This plot needs a Problem or a Solution, not a {type(given).__name__}.")
-    return given.form
+    return given.stated if isinstance(given, Solution) else given.form
 
 
 def outcome_of(given: Any) -> Outcome:
@@ -60,10 +60,6 @@ def row_labels(form: Form) -> list[str]:
     return [block.label(i) for block in form.blocks for i in range(block.size)]
 
 
-def reference(form: Form) -> tuple[str, Array]:
-    """What the weights stay near, and its logarithm."""
-    divergence: Any = form.divergence
-    if not isinstance(divergence, ReversedEntropy):
-        return "prior", divergence.log_q
-    with np.errstate(divide="ignore"):
-        return "source", np.log(divergence.source)
+def reference_name(form: Form) -> str:
+    """What the weights stay near."""
+    return "source" if isinstance(form.divergence, ReversedEntropy) else "prior"

@@ -13,9 +13,10 @@ from ..inputs import Array, as_floats
 from ..priors import masses
 from ..tables import number_text
 from .canvas import GUIDE, PRIOR, SOLUTION, axes, finished, literal, outcomes_label, thinned
-from .reading import reference, row_labels, row_values, scores, solution_of
+from .reading import reference_name, row_labels, row_values, scores, solution_of
 
 _MOST_BARS = 24
+_TAIL = 5e-4
 _MOST_BINS, _MOST_LATTICE_BINS = 60, 150
 
 
@@ -24,14 +25,15 @@ def prior_and_solution(
 ) -> Axes:
     """The distribution of ``x`` under the prior and under the solution.
 
-    Labels, and numbers with few distinct values, get bars. Other numbers get a histogram.
+    Labels, and numbers with few distinct values, get bars. Other numbers get a histogram,
+    which leaves out tails that hold under 0.05% of either distribution.
 
     Parameters
     ----------
     solution : Solution or Problem
     x : array_like of shape (k,), optional
-        A number or a label for each outcome. The default is the feature of a one-row problem,
-        or else the outcome's position.
+        A number or a label for each outcome. The default is the first row's feature or, if
+        that would merge some of a few outcomes, their positions.
     bins : int or array_like, optional
         Forces a histogram, with these bins.
 
@@ -43,24 +45,27 @@ def prior_and_solution(
     'pips'
     """
     solution = solution_of(solution)
-    called, log_prior = reference(solution.form)
+    called, prior = reference_name(solution.form), solution.prior
     xlabel, values = _default_x(solution.form) if x is None else (getattr(x, "name", ""), x)
-    values = _one_per_outcome(np.asarray(values), log_prior.size, "x")
-    series = ((called, np.exp(log_prior), PRIOR), ("solution", solution.weights, SOLUTION))
+    values = _one_per_outcome(np.asarray(values), prior.size, "x")
+    series = ((called, prior, PRIOR), ("solution", solution.weights, SOLUTION))
+    either = prior + np.asarray(solution.weights)
     if bins is not None or _is_numeric(values):
         values = as_floats(values, "x")
         distinct = np.unique(values)
         if bins is not None or distinct.size > _MOST_BARS:
             ax = axes(ax)
-            edges = np.histogram_bin_edges(values, _edges(distinct) if bins is None else bins)
+            if bins is None:
+                bins = _edges(_without_tails(distinct, values, either))
+            edges = np.histogram_bin_edges(values, bins)
             for label, weights, colour in series:
                 heights = np.histogram(values, edges, weights=np.asarray(weights))[0]
-                style = {"fill": True, "alpha": 0.5} if colour == PRIOR else {"linewidth": 1.8}
+                style: Any = {"fill": True, "alpha": 0.5} if colour == PRIOR else {"lw": 1.8}
                 ax.stairs(heights / np.diff(edges), edges, color=colour, label=label, **style)
             return finished(ax, literal(xlabel or "x"), "density")
         names, groups = list(map(number_text, distinct)), np.searchsorted(distinct, values)
     else:
-        names, groups = _levels(values, series[0][1] + np.asarray(solution.weights))
+        names, groups = _levels(values, either)
     ax = axes(ax)
     places = np.arange(len(names))
     for (label, weights, colour), shift in zip(series, (-0.2, 0.2), strict=True):
@@ -90,7 +95,10 @@ def exponential_form(solution: Any, *, weights: Any = None, ax: Axes | None = No
     'log(w / q)'
     """
     solution = solution_of(solution)
-    form, log_prior = solution.form, reference(solution.form)[1]
+    form: Any = solution.form
+    reverse = isinstance(form.divergence, ReversedEntropy)
+    with np.errstate(divide="ignore"):
+        log_prior = np.log(solution.prior) if reverse else form.divergence.log_q
     if weights is None:
         log_weights = np.asarray(solution.log_weights)
     else:
@@ -99,7 +107,7 @@ def exponential_form(solution: Any, *, weights: Any = None, ax: Axes | None = No
             log_weights = np.log(given / given.sum())
     kept = (log_weights > -np.inf) & (log_prior > -np.inf)
     x, log_ratio = scores(form, solution.y)[kept], log_weights[kept] - log_prior[kept]
-    if isinstance(form.divergence, ReversedEntropy):
+    if reverse:
         height, intercept = np.exp(-log_ratio), solution.zeta
         labels = ("rational form", r"$A^\top y$", "source / w")
     else:
@@ -120,7 +128,7 @@ def exponential_form(solution: Any, *, weights: Any = None, ax: Axes | None = No
 
 def _default_x(form: Form) -> tuple[str, Any]:
     k = form.matrix.k
-    if form.lo.size == 1:
+    if form.lo.size:
         values = row_values(form, 0)
         # Bars for a few outcomes say more apart than merged by a feature that they share.
         if k > _MOST_BARS or np.unique(values).size == k:
@@ -155,15 +163,22 @@ def _levels(labels: Any, mass: Array) -> tuple[list[str], Any]:
     return [*(names[i] for i in kept), f"{len(names) - kept.size:,} others"], pooled[groups]
 
 
-def _edges(distinct: Array) -> Any:
+def _without_tails(distinct: Array, values: Array, mass: Array) -> Array:
+    low, high = np.quantile(values, [_TAIL / 2, 1 - _TAIL / 2], weights=mass, method="inverted_cdf")
+    central = distinct[(low <= distinct) & (distinct <= high)]
+    return central if central.size > 1 else distinct
+
+
+def _edges(distinct: Array) -> Array:
     """Bins that hold equally many points of a lattice, since any others would show a comb."""
-    step, bins = np.diff(distinct).min(), min(round(distinct.size**0.5) + 5, _MOST_BINS)
-    span = distinct[-1] - distinct[0]
-    if span / 4 / distinct.size > step:
+    bins = np.histogram_bin_edges(distinct, min(round(distinct.size**0.5) + 5, _MOST_BINS))
+    step = np.diff(distinct).min()
+    if np.ptp(distinct) / 4 / distinct.size > step:
         return bins
     steps = (distinct - distinct[0]) / step
     if np.abs(steps - steps.round()).max() > 0.01:
         return bins
     points = round(steps[-1]) + 1
     each = -(-points // _MOST_LATTICE_BINS)
-    return distinct[0] + step * (np.append(np.arange(0, points, each), points) - 0.5)
+    edges: Array = distinct[0] + step * (np.append(np.arange(0, points, each), points) - 0.5)
+    return edges
