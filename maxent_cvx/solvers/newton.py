@@ -12,15 +12,18 @@ import numpy as np
 from .. import curvature, sweep
 from ..divergences import Tilt
 from ..form import Form
-from ..inputs import Array
+from ..inputs import Array, Mask
 from ..terms import Terms
 from .step import Step, newton_step
 
 # Damping, as a share of each row's variance. The least value covers the rounding in the Hessian.
 LEAST_DAMPING = 1e-12
-# Past this ratio of second moment to variance, a row is centred again to save its digits.
+# Past this ratio of squared mean to variance, a row is centred again to save its digits.
 _OFF_CENTRE = 400.0
 _MOST_BACKTRACKS = 60
+# An old Hessian is trusted up to this decrement, and its steps are planned down to this one.
+_TRUSTED = 0.2
+_GOAL = 1e-9
 
 
 @dataclass(slots=True)
@@ -34,7 +37,7 @@ class Iterate:
     residual : float
         The largest change that the step makes to a moment, in standard deviations.
     blind : bool
-        Whether damping, not curvature, set the step's length.
+        Whether the least damping, not curvature, set the step's length.
     """
 
     form: Form
@@ -51,13 +54,13 @@ def iterates(
     form: Form, terms: Terms, y: Array, order: int, guess: Tilt | None = None
 ) -> Iterator[Iterate]:
     """Yield iterates until no step can be found. ``guess`` lends its Hessian to the first."""
-    # On a large problem a Hessian costs several sweeps, so it is kept while it works.
-    keep_below = 1e-4 if form.matrix.in_one_block or order != sweep.FULL else 0.3
+    price = _hessian_price(form, terms) if order == sweep.FULL else -math.inf
     tilt = form.divergence.tilt(form.matrix, y, sweep.NONE if guess else order)
-    hessian, second = (guess.hessian, guess.second) if guess else (None, None)
-    damping, previous, residual = LEAST_DAMPING, math.inf, 1.0
+    hessian: Any = guess and guess.hessian
+    second: Any = guess and guess.second
+    damping, previous, residual, was_fresh = LEAST_DAMPING, math.inf, 1.0, False
     while True:
-        if tilt.hessian is not None:
+        if fresh := tilt.hessian is not None:
             form, tilt = _well_centred(form, y, tilt, order)
             hessian, second = tilt.hessian, tilt.second
         low, high = form.room(tilt.mean)
@@ -66,9 +69,8 @@ def iterates(
         )
         for rows, matrix in terms.couplings:
             # A constant row that is coupled to others must stay free to move.
-            metric[rows] = np.minimum(
-                metric[rows], second[rows] + matrix.diagonal() / damping / 1e3
-            )
+            free = second[rows] + matrix.diagonal() / damping / 1e3
+            metric[rows] = np.minimum(metric[rows], free)
         ridge = metric * damping
         accuracy = 1e-6 if order == sweep.FULL else min(0.1, max(residual**0.5, 1e-4))
         step = newton_step(terms, curvature.plus(hessian, ridge), y, low, high, accuracy)
@@ -79,20 +81,29 @@ def iterates(
         if step is None or not math.isfinite(expected := float(step.direction @ step.fall)):
             return
         direction, decrement = step.direction, math.sqrt(abs(expected))
+        if not fresh and decrement > _TRUSTED:
+            tilt = form.divergence.tilt(form.matrix, y, order)
+            continue
         damped = float((direction * ridge) @ direction)
-        residual = math.sqrt((step.fall * step.fall / metric).max())
-        yield Iterate(
-            form, y, tilt, hessian, direction, decrement, residual, damped > 0.1 * expected
-        )
+        residual = math.sqrt(np.maximum.reduce(step.fall * step.fall / metric))
+        blind = damped > 0.1 * expected and damping < 1e3 * LEAST_DAMPING
+        yield Iterate(form, y, tilt, hessian, direction, decrement, residual, blind)
 
-        keep = decrement < min(keep_below, 0.2 * previous) and order == sweep.FULL
-        found = _line_search(form, y, tilt, step, expected, sweep.NONE if keep else order)
+        # How much the next step will shrink the decrement, and how much those after it would.
+        if fresh:
+            rate = decrement * (min(decrement / previous**2, 2) if was_fresh else 0.5)
+        else:
+            rate = decrement / previous if previous < math.inf else decrement
+        keep = _keeps_hessian(decrement * rate, rate * (1 + fresh), price)
+        # A long first step on skewed rows passes the line search but collapses the weights.
+        first = 1.5 / decrement if previous == math.inf and 2 < decrement < 8 else 1.0
+        found = _line_search(form, y, tilt, step, expected, first, sweep.NONE if keep else order)
         if found is None:
             return
         share, y, reached = found
         if keep and share < 1:
             reached = form.divergence.tilt(form.matrix, y, order)
-        elif keep and decrement > 1e-7 and not form.matrix.in_one_block:
+        elif keep and decrement * rate > _GOAL:
             hessian = curvature.secant_update(hessian, direction, tilt.mean - reached.mean)
         if share < 0.1:
             # Enough damping to have cut this step to about ten times the length that worked.
@@ -100,7 +111,24 @@ def iterates(
             damping = min(damping, 1e3)
         elif share == 1:
             damping = max(damping * min(0.01, decrement), LEAST_DAMPING)
-        tilt, previous = reached, decrement
+        tilt, previous, was_fresh = reached, decrement + 1e-100, fresh
+
+
+def _hessian_price(form: Form, terms: Terms) -> float:
+    """What a Hessian adds to a step, in steps without one. The terms are nanoseconds."""
+    k, m = form.matrix.k, form.matrix.entries / form.matrix.k
+    overhead = 3e6 if terms.custom else 7e4 if terms.smooth else 2e5
+    return k * (4 + 0.6 * m + 0.03 * m * m) / (k * (6.5 + 0.45 * m) + overhead)
+
+
+def _keeps_hessian(decrement: float, rate: float, price: float) -> bool:
+    """Whether steps that shrink the decrement by ``rate`` beat a new Hessian at this ``price``."""
+    if price < 0 or not (rate < 0.3 and decrement < _TRUSTED / 4):
+        return False
+    if decrement * rate <= _GOAL:
+        return True
+    wanted = math.log(_GOAL / decrement)
+    return math.ceil(wanted / math.log(rate)) < math.ceil(wanted / math.log(decrement)) + price
 
 
 def damping_metric(
@@ -132,9 +160,9 @@ def shorter(bregman: Any, steepening: Any, share: Any) -> Any:
 
 
 def _line_search(
-    form: Form, y: Array, tilt: Tilt, step: Step, expected: float, order: int
+    form: Form, y: Array, tilt: Tilt, step: Step, expected: float, share: float, order: int
 ) -> tuple[float, Array, Tilt] | None:
-    direction, share = step.direction, 1.0
+    direction = step.direction
     moved = float(tilt.mean @ direction)
     for _ in range(_MOST_BACKTRACKS):
         point = y + direction if share == 1 else y + share * direction
@@ -152,9 +180,14 @@ def _score_size(y: Array, tilt: Tilt, form: Form) -> float:
     return float(form.matrix.reduce(sweep.deviations, np.add, tilt.weights, mean=0 * y) @ np.abs(y))
 
 
+def needs_centre(mean: Array, variance: Array) -> Mask:
+    """The rows so far from zero that their second moments lose digits."""
+    return mean * mean > _OFF_CENTRE * variance
+
+
 def _well_centred(form: Form, y: Array, tilt: Tilt, order: int) -> tuple[Form, Tilt]:
     for _ in range(20 if form.matrix.can_centre else 0):
-        off = tilt.mean * tilt.mean > (1 - 1 / _OFF_CENTRE) * tilt.second
+        off = needs_centre(tilt.mean, tilt.second - tilt.mean * tilt.mean)
         if not off.any():
             break
         centre = form.matrix.centre

@@ -14,18 +14,18 @@ from ..form import Form
 from ..inputs import Array
 from ..matrix import Matrix
 from ..terms import Terms
-from .newton import LEAST_DAMPING, Iterate, damping_metric, iterates
+from .newton import LEAST_DAMPING, Iterate, damping_metric, iterates, needs_centre
 from .step import newton_step
 
 # Outcomes are sampled in runs that fill a cache line.
 _RUN = 8
 
 
-def from_sample(form: Form, terms: Terms) -> tuple[Form, Array, Tilt] | None:
-    """Solve a sample of the outcomes, for a first y and Hessian on a large problem."""
+def from_sample(form: Form, terms: Terms) -> tuple[Form, Array, Tilt | None] | None:
+    """Solve a sample of the outcomes, for a first y and, if it can be trusted, a Hessian."""
     matrix, divergence = form.matrix, form.divergence
-    size = min(max(2000, 300 * matrix.m, matrix.k // 40), 2**22 // matrix.m)
-    if type(divergence) is not RelativeEntropy or terms.custom or size > matrix.k // 5:
+    size = min(max(2000, 300 * matrix.m, matrix.k // 40), matrix.k // 7, 2**22 // matrix.m)
+    if type(divergence) is not RelativeEntropy or terms.custom or size < max(1000, 80 * matrix.m):
         return None
     starts = np.random.default_rng(0).integers(matrix.k // _RUN, size=size // _RUN)
     outcomes = (np.sort(starts)[:, None] * _RUN + np.arange(_RUN)).ravel()
@@ -44,12 +44,15 @@ def from_sample(form: Form, terms: Terms) -> tuple[Form, Array, Tilt] | None:
         # A rare row that the sample misses shows as a step that only damping limits.
         if point.blind and point.decrement > 1:
             return None
-        if point.decrement < 0.05:
-            tilt, centre = point.tilt, point.form.matrix.centre
+        tilt, centre = point.tilt, point.form.matrix.centre
+        # The decrement that sampling error alone leaves on the whole problem.
+        error = math.sqrt(matrix.m * (tilt.weights @ tilt.weights))
+        if point.decrement < min(0.8, 1.5 * error):
             if tilt.hessian is None:
                 tilt = point.form.divergence.tilt(point.form.matrix, point.y, sweep.FULL)
-            form = form.centred(matrix.centre + centre) if centre.any() else form
-            return form, point.y + point.direction, tilt
+            if needs_centre(centre + tilt.mean, tilt.hessian.diagonal()).any():
+                form = form.centred(matrix.centre + centre + tilt.mean)
+            return form, point.y + point.direction, tilt if error < 0.1 else None
     return None
 
 
