@@ -10,10 +10,11 @@ import numpy as np
 
 from ..certificate import DEFAULT_TOL
 from ..distortions import Distortion, Norm, checked_distortion
+from ..divergences import RelativeEntropy
 from ..errors import ConvergenceError
-from ..form import Block
-from ..inputs import Array, as_floats, as_real, positive_number
-from ..problem import Problem
+from ..form import Block, Form
+from ..inputs import Array, as_floats, as_real, as_table, positive_number
+from ..matrix import Matrix
 from ..solvers import batch, dual
 from ..solvers.watch import Watch
 from ..terms import Terms
@@ -21,6 +22,8 @@ from ..threads import fold
 
 # The neighbours, of shape (n, k, m), and the points, (n, m), of a run of queries.
 Gather = Callable[[slice], tuple[Any, Any]]
+
+_OUT_OF_TIME = "reached its time_limit. Raise the limit, or pass fewer queries."
 
 
 def lime_weights(
@@ -144,27 +147,41 @@ class Weigher:
                 fold(in_lockstep, runs, lambda *_: None)
             for query in np.flatnonzero(np.isnan(weights[:, 0])):
                 if watch.remaining < 0:
-                    raise _unfinished(weights, "reached its time_limit. Raise the limit.")
-                neighbors, points = gather(slice(query, query + 1))
+                    raise _unfinished(weights, _OUT_OF_TIME)
+                (neighbors,), (point,) = gather(slice(query, query + 1))
                 try:
-                    weights[query] = self._alone(neighbors[0], points[0], starts.get(query), watch)
+                    weights[query] = self._alone(terms, neighbors, point, starts.get(query), watch)
                 except ConvergenceError as error:
-                    raise _unfinished(weights, f"stopped at query {query}. {error}") from error
+                    raise _unfinished(weights, _why(query, error, watch)) from error
                 watch.advance()
         return weights
 
-    def _alone(self, neighbors: Any, point: Any, start: Array | None, watch: Watch) -> Array:
-        problem = Problem.from_arrays(
-            neighbors.T, point, distortion=self.distortion, sigma=self.sigma
+    def _alone(
+        self, terms: Terms, neighbors: Any, point: Any, start: Array | None, watch: Watch
+    ) -> Array:
+        b, matrix = (
+            np.asarray(point, dtype=np.float64),
+            Matrix([as_table(neighbors.T, "neighbors")]),
         )
-        quiet = Watch(max(watch.remaining, 1e-9) if watch.remaining < np.inf else None)
-        return dual.solve(problem.form, self.tol, start, watch=quiet).weights
+        form = Form(matrix, b, b, tuple(terms.blocks), RelativeEntropy(self.k))
+        # The same deadline, without the bar, which counts queries and not steps.
+        quiet = Watch(np.clip(watch.remaining, 1e-9, 1e300))
+        return dual.solve(form, self.tol, start, watch=quiet, terms=terms).weights
+
+
+def _why(query: int, error: ConvergenceError, watch: Watch) -> str:
+    if watch.remaining < 0 or error.certificate is None:
+        return _OUT_OF_TIME
+    return (
+        f"could not certify query {query}, whose worst figure is {error.certificate.worst:.1e}. "
+        "Put the features on a common scale near one, lower sigma, or pass a larger tol."
+    )
 
 
 def _unfinished(weights: Array, why: str) -> ConvergenceError:
     done = int(np.count_nonzero(~np.isnan(weights[:, 0])))
     return ConvergenceError(
-        f"LIME certified {done} of {len(weights)} queries and {why}",
+        f"LIME certified {done} of {len(weights)} queries, then {why}",
         weights,
         details={"status": why, "certified": done},
     )

@@ -89,7 +89,7 @@ def _centred(A: Array, b: Array) -> _Rows:
 
 
 def _descend(terms: Terms, rows: _Rows, tol: float, watch: Watch, answers: Answers) -> None:
-    live, y = np.arange(len(rows.b)), np.zeros_like(rows.b)
+    live, y = np.arange(len(rows.b)), np.zeros(rows.b.T.shape)
     at = _tilts(rows.A, _without_exact_matches(terms, rows))
     rule = rule_for(terms)(terms, batch_last(at.mean - rows.b))
     cushion = np.zeros(live.size)
@@ -97,19 +97,18 @@ def _descend(terms: Terms, rows: _Rows, tol: float, watch: Watch, answers: Answe
         if watch.remaining < 0:
             break
         hessian = Covariances(rows.A, _cushioned(at, cushion), at.mean)
-        step = rule.propose(hessian, batch_last(y), batch_last(at.mean - rows.b))
+        step = rule.propose(hessian, y, batch_last(at.mean - rows.b))
         share, at = _line_search(rows.A, at, step.direction.T, step.allowance)
-        y += share[:, None] * step.direction.T
-        rule.taken(share)
+        y = rule.taken(share, y + share * step.direction)
         gained = share * step.allowance / at.logs.shape[1]
         cushion = np.where(
             share < 1, np.maximum(cushion, gained), np.minimum(0.3 * cushion, gained)
         )
         # Judging has a fixed cost, so the first to arrive wait for company.
         leaving = ~(step.error > 0.3 * tol)
-        if 8 * np.count_nonzero(leaving) < live.size:
+        if np.count_nonzero(leaving) < min(live.size / 2, live.size / 8 + 50):
             continue
-        judged = _judged(terms, rows.only(leaving), y[leaving], at.logs[leaving], tol)
+        judged = _judged(terms, rows.only(leaving), y.T[leaving], at.logs[leaving], tol)
         for whole, part in zip(answers, judged, strict=True):
             whole[live[leaving]] = part
         leaving[leaving] = judged.certified | np.isnan(step.error[leaving])
@@ -117,9 +116,9 @@ def _descend(terms: Terms, rows: _Rows, tol: float, watch: Watch, answers: Answe
             return
         stay = ~leaving
         rule.keep(stay)
-        live, y, rows, at = live[stay], y[stay], rows.only(stay), _Tilts(*(x[stay] for x in at))
-        cushion = cushion[stay]
-    answers.y[live] = y
+        live, y, cushion = live[stay], y.compress(stay, axis=1), cushion[stay]
+        rows, at = rows.only(stay), _Tilts(*(part[stay] for part in at))
+    answers.y[live] = y.T
 
 
 def _without_exact_matches(terms: Terms, rows: _Rows) -> Array:

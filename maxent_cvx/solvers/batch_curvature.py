@@ -28,13 +28,11 @@ class Covariances:
         self.root = A - mean[..., None]
         self.root *= np.sqrt(weights)[:, None, :]
         self.formed = self.root @ self.root.mT if m <= 1.5 * k else None
-        if self.formed is None:
-            variance = np.vecdot(self.root, self.root)
-            # The identity divides by the diagonal, and loses as many digits as that is small.
-            self.least_damping = 1e-9
-        else:
-            variance, self.least_damping = curvature.diagonal(self.formed), LEAST_DAMPING
-        self.variance = batch_last(variance)
+        self.variance = batch_last(
+            np.vecdot(self.root, self.root)
+            if self.formed is None
+            else curvature.diagonal(self.formed)
+        )
 
     def dense(self) -> Array:
         """The matrices, in shape (n, m, m)."""
@@ -48,6 +46,7 @@ class Covariances:
 
     def inverse(self, diagonal: Array) -> Inverse:
         """The map ``inv(H + diag(diagonal))``, for a positive diagonal."""
+        diagonal = diagonal + LEAST_DAMPING * self.variance
         if self.formed is not None:
             return _inverse(self.formed, diagonal)
         divided = self.root / diagonal.T[..., None]

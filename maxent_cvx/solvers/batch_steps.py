@@ -1,7 +1,7 @@
 """Newton steps for a batch, by the shape of the region in which the multipliers lie.
 
 `newton_step` minimises its model exactly, in a number of rounds that differs from problem to
-problem, and a batch waits for the slowest. For a box or a Euclidean ball, the rules here carry
+problem, and a batch waits for the slowest. For the usual regions, the rules here carry
 the region's own multipliers from step to step instead, and factor one matrix a step.
 Vectors have shape (m, n), with the batch last.
 """
@@ -9,6 +9,7 @@ Vectors have shape (m, n), with the batch last.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,8 +19,13 @@ from ..inputs import Array, Mask
 from ..matrix import Matrix
 from ..terms import Terms
 from .batch_curvature import Covariances, batch_last, dot
-from .newton import damping_metric
+from .newton import LEAST_DAMPING, damping_metric
 from .step import newton_step
+
+
+_SIDES = np.array([1.0, -1.0])[:, None, None]
+# From the price that each side aims at, to the move in y and the slack that it uses up.
+_Newton = Callable[[Array], tuple[Array, Array]]
 
 
 class Proposal(NamedTuple):
@@ -42,6 +48,9 @@ class Rule(ABC):
     def __init__(self, terms: Terms, miss: Array) -> None:
         self.terms = terms
         self.ridge: Any = 0.0 if terms.ridge is None else terms.ridge[:, None]
+        # The extent of the region along each axis.
+        reach = [block.sigma * ball.row_weights for block, ball in terms.balls] or terms.cap
+        self.reach = np.reshape(np.inf if reach is None else reach, (-1, 1))
         self.state = self._opening(miss)
 
     def _opening(self, miss: Array) -> Array:
@@ -51,8 +60,9 @@ class Rule(ABC):
     def propose(self, hessian: Covariances, y: Array, miss: Array) -> Proposal:
         """The step from ``y``, where ``miss`` is ``A w - b``."""
 
-    def taken(self, share: Array) -> None:  # noqa: B027
-        """Note the share of each proposal that the line search took."""
+    def taken(self, share: Array, y: Array) -> Array:
+        """Note the share of each proposal that led to ``y``, and give the y to go on from."""
+        return y
 
     def keep(self, problems: Mask) -> None:
         """Forget the other problems."""
@@ -61,11 +71,11 @@ class Rule(ABC):
 
 def rule_for(terms: Terms) -> type[Rule]:
     """The fastest rule for one soft block of equalities."""
-    if terms.couplings or any(ball.p != 2 for _, ball in terms.balls):
-        return _Proximal
     if terms.balls:
-        return _Ball
-    return _Free if terms.cap is None else _Box
+        return {2.0: _Ball, np.inf: _Diamond}.get(terms.balls[0][1].p, _Proximal)
+    if terms.cap is not None:
+        return _Box
+    return _Proximal if terms.couplings else _Free
 
 
 def needs_dense(terms: Terms) -> bool:
@@ -82,76 +92,108 @@ class _Free(Rule):
 
     def propose(self, hessian: Covariances, y: Array, miss: Array) -> Proposal:
         pull = miss - self.ridge * y
-        direction = hessian.inverse(self.ridge + hessian.least_damping * hessian.variance)(pull)
+        direction = hessian.inverse(self.ridge)(pull)
         gain = dot(direction, pull)
         return Proposal(direction, gain - dot(direction, self.ridge * direction) / 2, gain)
 
 
-class _Box(Rule):
-    """Mehrotra's predictor and corrector on ``|y| <= cap``.
+class _Interior(Rule):
+    """Mehrotra's predictor and corrector on a region with two flat sides to each row.
 
-    The state holds the slack and the price of each upper and lower bound.
+    The state holds the slack and the price of each side.
     """
 
-    _SIDES = np.array([1.0, -1.0])[:, None, None]
-
-    def _opening(self, miss: Array) -> Array:
-        assert self.terms.cap is not None
-        self.cap = cap = self.terms.cap[:, None]
-        floor = (np.abs(miss * cap).mean(axis=0) + 1e-12) / cap
-        return np.stack(np.broadcast_arrays(cap, np.maximum(self._SIDES * miss, 0) + floor))
+    @abstractmethod
+    def _newton(self, hessian: Covariances, y: Array, miss: Array, stiffness: Array) -> _Newton:
+        """Factor the step's equations, in which ``stiffness`` is price over slack."""
 
     def propose(self, hessian: Covariances, y: Array, miss: Array) -> Proposal:
         slack, price = self.state
-        gap = _recentred(slack, price)
-        stiffness, pull = price / slack, miss - self.ridge * y
-        diagonal = stiffness[0] + stiffness[1] + self.ridge
-        inverse = hessian.inverse(diagonal + hessian.least_damping * hessian.variance)
+        gap, sides = _total(slack, price), 2 * len(y)
+        # A price far below its share of the gap would jam later steps.
+        np.maximum(price, 0.1 / sides * gap / slack, out=price)
+        stiffness = price / slack
+        newton = self._newton(hessian, y, miss, stiffness)
 
         # The predictor aims at slack * price = 0. How near it gets sets the corrector's aim.
-        used = self._SIDES * inverse(pull)
+        _, used = newton(np.zeros((2, 1, 1)))
         rise = np.maximum(stiffness * used - price, -price)
-        used *= _longest(used / slack, 1.0)
+        used *= 1 / np.maximum((used / slack).max(axis=(0, 1)), 1)
         left = _total(slack - used, price + rise) / gap
-        aim = (gap * np.clip(left * left, 1e-8, 1) / (2 * len(y)) + used * rise) / slack
+        aim = (gap / sides * np.clip(left * left, 1e-8, 1) + used * rise) / slack
 
-        direction = inverse(pull - aim[0] + aim[1])
-        used = self._SIDES * direction
-        inside = 1 - np.clip(gap, 1e-8, 0.005)
-        length = _longest(used / slack, inside)
-        rise = np.maximum(aim + stiffness * used - price, -inside * price)
-        self.change = np.stack([used * -length, rise])
-        curved = dot(direction, hessian.times(direction))
-        allowance = length * (curved + dot(direction, diagonal * direction))
-        return Proposal(direction * length, allowance, curved + _total(*self.state + self.change))
+        direction, used = newton(aim)
+        inside, pushed = 1 - np.clip(gap, 1e-8, 0.005), stiffness * used
+        length = inside / np.maximum((used / slack).max(axis=(0, 1)), inside)
+        self.change = np.stack([used * -length, np.maximum(aim + pushed - price, -inside * price)])
+        curved = dot(direction, hessian.times(direction) + self.ridge * direction)
+        error = curved + _total(*self.state + self.change)
+        return Proposal(direction * length, length * (curved + _total(used, pushed)), error)
 
-    def taken(self, share: Array) -> None:
+    def taken(self, share: Array, y: Array) -> Array:
         self.state += share * self.change
+        return y
 
 
 def _total(slack: Array, price: Array) -> Array:
     return np.asarray(np.einsum("sin,sin->n", slack, price))
 
 
-def _recentred(slack: Array, price: Array) -> Array:
-    """The duality gap. Prices far below their share of it would jam later steps, and are raised."""
-    gap = _total(slack, price)
-    np.maximum(price, 0.05 / slack.shape[1] * gap / slack, out=price)
-    return gap
+class _Box(_Interior):
+    """The region ``|y| <= cap``, whose slacks are ``cap - y`` and ``cap + y``."""
+
+    def _opening(self, miss: Array) -> Array:
+        floor = (np.abs(miss * self.reach).mean(axis=0) + 1e-12) / self.reach
+        return np.stack(np.broadcast_arrays(self.reach, np.maximum(_SIDES * miss, 0) + floor))
+
+    def _newton(self, hessian: Covariances, y: Array, miss: Array, stiffness: Array) -> _Newton:
+        inverse = hessian.inverse(stiffness[0] + stiffness[1] + self.ridge)
+        pull = miss - self.ridge * y
+
+        def newton(aim: Array) -> tuple[Array, Array]:
+            direction = inverse(pull - aim[0] + aim[1])
+            return direction, _SIDES * direction
+
+        return newton
 
 
-def _longest(spent: Array, inside: Any) -> Array:
-    """The greatest share of a step, up to 1, that spends at most ``inside`` of anything."""
-    return np.asarray(inside / np.maximum(spent.max(axis=(0, 1)), inside))
+class _Diamond(_Interior):
+    """The region ``||y / reach||_1 <= 1``, as the difference of two slacks that sum to one."""
+
+    def _opening(self, miss: Array) -> Array:
+        pull = miss * self.reach
+        price = 2 * np.abs(pull).max(axis=0) + 1e-12 - _SIDES * pull
+        return np.stack(np.broadcast_arrays(0.5 / len(miss), price))
+
+    def _newton(self, hessian: Covariances, y: Array, miss: Array, stiffness: Array) -> _Newton:
+        # Each row's two sides are eliminated, which leaves y and the price of the sum.
+        total = stiffness[0] + stiffness[1]
+        lean = (stiffness[1] - stiffness[0]) / total
+        normal = lean / self.reach
+        inverse = hessian.inverse(stiffness[0] * stiffness[1] / total / self.reach**2)
+        fall, guess = inverse(normal), self.state[1].mean(axis=(0, 1))
+        rate = (4 / total).sum(axis=0) + dot(normal, fall)
+
+        def newton(aim: Array) -> tuple[Array, Array]:
+            push = (aim[0] * stiffness[1] - aim[1] * stiffness[0]) / total / self.reach
+            direction = inverse(miss + push - guess * normal)
+            growth = (2 * (aim[0] + aim[1]) - 4 * guess) / total
+            rise = (growth.sum(axis=0) + dot(normal, direction)) / rate
+            direction -= rise * fall
+            shared = _SIDES * stiffness[::-1] * (direction / self.reach)
+            return direction, (2 * rise - shared) / total - growth / 2
+
+        return newton
+
+    def taken(self, share: Array, y: Array) -> Array:
+        super().taken(share, y)
+        # Unlike a sum of steps, the slacks reach zero without leaving rounding behind.
+        above, below = self.state[0]
+        return np.where(above + below < 1e-6, self.reach * (above - below), y)
 
 
 class _Ball(Rule):
     """A trust-region step on ``||y / reach|| <= 1``. The state is the price of that bound."""
-
-    def _opening(self, miss: Array) -> Array:
-        block, ball = self.terms.balls[0]
-        self.reach = np.reshape(block.sigma * ball.row_weights, (-1, 1))
-        return np.full(miss.shape[1], np.nan)
 
     def propose(self, hessian: Covariances, y: Array, miss: Array) -> Proposal:
         reach, price, bend = self.reach, self.state, self.reach**-2
@@ -161,7 +203,7 @@ class _Ball(Rule):
             size = dot(pull, pull) + 1e-280
             guess = np.sqrt(size) - dot(pull * reach, hessian.times(pull * reach)) / size
             price = np.maximum(guess, 0.1 * np.sqrt(size))
-        inverse = hessian.inverse(price * bend + hessian.least_damping * _metric(hessian, miss))
+        inverse = hessian.inverse(price * bend + LEAST_DAMPING * _metric(hessian, miss))
         # A step can be smaller than the rounding in y, so the radius is followed by its changes.
         spare = 1 - dot(y, y * bend)
         spare *= spare > 1e-14
@@ -195,7 +237,7 @@ class _Proximal(Rule):
     """The single solver's step, for any other region. The state is the damping."""
 
     def propose(self, hessian: Covariances, y: Array, miss: Array) -> Proposal:
-        damping = np.maximum(self.state, 1e-12)
+        damping = np.maximum(self.state, LEAST_DAMPING)
         model = curvature.plus(hessian.dense(), (damping * _metric(hessian, miss)).T)
         low = -miss.T
         step = newton_step(self.terms, model, y.T, low, low)
