@@ -1,0 +1,160 @@
+"""Statistics that are not plain expectations, and the views made by comparing them."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, NoReturn
+
+import numpy as np
+
+from ..constraints import Constraint, Resolution, View
+from ..distortions import Distortion
+from ..inputs import Array, as_floats, as_real, frozen, in_label_order, index_of
+from ..moments import Moment
+from ..posterior import outcome_values
+from ..solution import target_text
+from .drafts import Draft, Stage
+from .resolution import resolved
+
+
+@dataclass(frozen=True, eq=False)
+class Variables:
+    """One or more quantities, each with a value in every scenario: ``rows`` has shape (m, k)."""
+
+    rows: Array
+    labels: tuple[Hashable, ...] | None
+    index: Any
+    scalar: bool
+
+    @classmethod
+    def read(cls, values: Any, what: str) -> Variables:
+        """Copy a vector, or a table with one row per scenario."""
+        table = outcome_values(values, what)
+        labels = tuple(values.columns) if table.ndim == 2 and hasattr(values, "columns") else None
+        rows = frozen(np.ascontiguousarray(np.atleast_2d(table.T)))
+        return cls(rows, labels, index_of(values), table.ndim == 1)
+
+    @classmethod
+    def single(cls, values: Any, what: str) -> Variables:
+        """Copy exactly one quantity."""
+        found = cls.read(values, what)
+        if len(found.rows) > 1:
+            raise ValueError(
+                f"{what} must have one value per scenario, but has shape {found.rows.T.shape}. "
+                "State one view for each column."
+            )
+        return replace(found, scalar=True)
+
+    def label(self, word: str, position: int) -> str:
+        """The name of one quantity's row."""
+        if self.scalar:
+            return word
+        return f"{word} of {position if self.labels is None else self.labels[position]}"
+
+    def each(self, numbers: Any, what: str, *, finite: bool = True) -> Array:
+        """One number for each quantity, matched by label if it has labels."""
+        if isinstance(numbers, Statistic | Moment):
+            raise TypeError(f"{what} must be a number: such a comparison is not convex.")
+        read = as_floats if finite else as_real
+        array = np.array(read(in_label_order(numbers, self.labels, what), what), dtype=np.float64)
+        if array.shape not in ((), self.rows.shape[:1]):
+            raise ValueError(
+                f"{what} has shape {array.shape}, but the values have {len(self.rows)} column(s). "
+                "Give one number, or one for each."
+            )
+        return np.broadcast_to(array, len(self.rows))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Statistic(ABC):
+    """A figure of the posterior. Compare it by ``==``, ``<=``, ``>=`` or `between`."""
+
+    x: Variables
+
+    # The values that it can take.
+    limits = (-np.inf, np.inf)
+    # Make NumPy and pandas hand `array == statistic` to us.
+    __array_ufunc__ = None
+    __pandas_priority__ = 5000
+
+    @property
+    def word(self) -> str:
+        """What it is called."""
+        return type(self).__name__.lower()
+
+    @abstractmethod
+    def add_rows(self, stage: Stage, draft: Draft, lo: Array, hi: Array) -> None:
+        """Write the rows that belong to this stage, for ``lo <= statistic <= hi``."""
+
+    def between(self, lower: Any, upper: Any) -> StatisticView:
+        """Keep it in ``[lower, upper]``. An infinite end leaves that side open."""
+        what = f"The target of {self.word}"
+        lo, hi = (self.x.each(end, what, finite=False) for end in (lower, upper))
+        least, most = self.limits
+        for low, high in zip(lo, hi, strict=True):
+            ends = [end for end, free in ((low, -np.inf), (high, np.inf)) if end != free]
+            if not ends or not np.isfinite(ends).all():
+                raise ValueError(f"{what} must be a finite number, not {(ends or [high])[0]}.")
+            if min(ends) < least or max(ends) > most:
+                raise ValueError(
+                    f"{what} is {target_text(low, high)}, but it must lie in [{least:g}, {most:g}]."
+                )
+            if low > high:
+                raise ValueError(f"{what} has its lower bound {low:g} above {high:g}. Swap them.")
+        return StatisticView(self, lo, hi)
+
+    def __eq__(self, target: object) -> StatisticView:  # type: ignore[override]
+        return self.between(target, target)
+
+    def __le__(self, target: Any) -> StatisticView:
+        return self.between(-np.inf, target)
+
+    def __ge__(self, target: Any) -> StatisticView:
+        return self.between(target, np.inf)
+
+    def __lt__(self, target: Any) -> NoReturn:
+        raise TypeError(f"A view on {self.word} takes ==, <=, >= or .between(lower, upper).")
+
+    __gt__ = __lt__
+    __ne__ = __lt__
+
+    def __repr__(self) -> str:
+        return self.word
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class StatisticView(View):
+    """``lo <= statistic <= hi``, to pass to `Problem.subject_to`."""
+
+    statistic: Statistic
+    lo: Array
+    hi: Array
+    distortion: Distortion | None = None
+    sigma: float | None = None
+    radius: float | None = None
+
+    def soft(self, distortion: Distortion | None = None, sigma: float = 1.0) -> StatisticView:
+        """Charge for missing the target, as `Constraint.soft`. What the view fixes stays exact."""
+        return Constraint.soft(self, distortion, sigma)  # type: ignore[arg-type, return-value]
+
+    def within(self, distortion: Distortion, radius: float) -> StatisticView:
+        """Allow a miss of this size, as `Constraint.within`."""
+        return Constraint.within(self, distortion, radius)  # type: ignore[arg-type, return-value]
+
+    def hard(self) -> StatisticView:
+        """The same view, to be met exactly."""
+        return Constraint.hard(self)  # type: ignore[arg-type, return-value]
+
+    @staticmethod
+    def resolve(views: Mapping[str, Any], problem: Any) -> Resolution:
+        return resolved(views, problem)
+
+    def __repr__(self) -> str:
+        targets = ", ".join(dict.fromkeys(map(target_text, self.lo, self.hi)))
+        softness = ""
+        if self.distortion is not None:
+            setting = f"sigma {self.sigma:g}" if self.sigma else f"radius {self.radius:g}"
+            softness = f" ({self.distortion!r}, {setting})"
+        return f"{self.statistic!r} {targets}{softness}"
