@@ -1,0 +1,194 @@
+"""Expand covariates into the terms to balance: values, indicators, powers and products."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import combinations, product
+from typing import Any, NamedTuple
+
+import narwhals as nw
+import numpy as np
+
+from ..categories import Categories, listing
+from ..frames import Frame, is_name, reads_as_number
+from ..inputs import Array, frozen
+from .groups import Groups
+
+MOST_TERMS = 2000
+MOST_ENTRIES = 250_000_000
+
+
+class Term(NamedTuple):
+    """One row of the balance table. ``implied`` marks one that others balance if they are exact."""
+
+    name: str
+    covariates: tuple[Hashable, ...]
+    implied: bool = False
+    indicator: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Features:
+    """The terms, and their values as an (m, n) array over the arranged rows."""
+
+    terms: tuple[Term, ...]
+    values: Array
+
+
+class _Numeric:
+    """A numeric covariate. Powers and products are taken about the population's mean."""
+
+    size = 1
+
+    def __init__(self, name: Hashable, values: Array, groups: Groups) -> None:
+        self.name, self.values, self.groups = name, values, groups
+
+    def term(self, _: int) -> Term:
+        return Term(str(self.name), (self.name,))
+
+    def column(self, _: int) -> Any:
+        return self.values
+
+    def factor(self, _: int) -> Any:
+        # Raw powers of a year or a timestamp would be collinear to rounding.
+        if ((self.values == 0) | (self.values == 1)).all():
+            return self.values
+        return self.values - self.groups.population_shares @ self.values[self.groups.population]
+
+    @property
+    def has_powers(self) -> bool:
+        """False for two values, where the mean settles every power."""
+        values = self.values
+        return bool(((values > values.min()) & (values < values.max())).any())
+
+
+class _Categorical:
+    """A categorical covariate, with one indicator for each level."""
+
+    has_powers = False
+
+    def __init__(self, name: Hashable, found: Categories, groups: Groups) -> None:
+        self.name, self.levels, self.size = name, found.levels, len(found.levels)
+        self.codes = found.codes[groups.order]
+        shares = [np.bincount(self.codes[s], groups.shares[s], self.size) for s in groups.spans]
+        # The level left to be implied is one that both groups have plenty of.
+        self.reference = np.minimum(*shares).argmax()
+
+    def term(self, i: int) -> Term:
+        return Term(f"{self.name}={self.levels[i]}", (self.name,), bool(i == self.reference), True)
+
+    def column(self, i: int) -> Any:
+        return self.codes == i
+
+    factor = column
+
+
+def expanded(
+    frame: Frame, groups: Groups, names: Sequence[Hashable], categorical: Any, moments: Any,
+    interactions: Any,
+) -> Features:  # fmt: skip
+    """Read the covariates and build every term."""
+    declared = among(column_names(categorical, "categorical"), names, "categorical")
+    read = {name: _covariate(frame, name, name in declared, groups) for name in names}
+    powers = _powers(moments, read)
+    pairs = [(read[a], read[b]) for a, b in _pairs(interactions, names)]
+    size = sum(x.size + powers[x.name] - 1 for x in read.values())
+    size += sum(x.size * y.size for x, y in pairs)
+    if size > MOST_TERMS or size * len(frame) > MOST_ENTRIES:
+        widest = max(read.values(), key=lambda x: x.size)
+        hint = f" {widest.name!r} has {widest.size:,} levels." * (widest.size > 20)
+        raise ValueError(
+            f"These covariates make {size:,} terms on {len(frame):,} rows, past the limit of "
+            f"{MOST_TERMS:,} terms or {MOST_ENTRIES:,} entries.{hint} Merge levels, or balance "
+            "fewer moments and interactions."
+        )
+    terms: list[Term] = []
+    values = np.empty((size, len(frame)))
+
+    def add(term: Term, column: Any) -> None:
+        values[len(terms)] = column
+        terms.append(term)
+
+    for x in read.values():
+        for i in range(x.size):
+            add(x.term(i), x.column(i))
+        if powers[x.name] > 1:
+            centred = x.factor(0)
+            for power in range(2, powers[x.name] + 1):
+                lower = centred if power == 2 else values[len(terms) - 1]
+                add(Term(f"{x.name}^{power}", (x.name,)), lower * centred)
+    for x, y in pairs:
+        for i, j in product(range(x.size), range(y.size)):
+            if (column := x.factor(i) * y.factor(j)).any():
+                a, b = x.term(i), y.term(j)
+                kinds = a.implied or b.implied, a.indicator and b.indicator
+                add(Term(f"{a.name} * {b.name}", (x.name, y.name), *kinds), column)
+    return Features(tuple(terms), frozen(values[: len(terms)]))
+
+
+def column_names(given: Any, what: str) -> list[Hashable]:
+    """One column's name, or several, without repeats."""
+    names = [given] if isinstance(given, str) or not np.iterable(given) else list(given)
+    if not all(map(is_name, names)):
+        raise TypeError(f"{what} must list the names of columns. Add derived values to the data.")
+    return list(dict.fromkeys(names))
+
+
+def among(given: Any, names: Sequence[Hashable], what: str) -> Any:
+    """Refuse a setting that names something other than a covariate."""
+    if unknown := [name for name in given if name not in names]:
+        raise ValueError(
+            f"{what} names {listing(unknown)}, but the covariates are {listing(names)}. Add it to "
+            "them, or correct the name."
+        )
+    return given
+
+
+def _covariate(frame: Frame, name: Hashable, declared: bool, groups: Groups) -> Any:
+    if not declared and frame.is_numeric(name, "Covariate"):
+        return _Numeric(name, frame.numeric(name, "Covariate")[groups.order], groups)
+    found = frame.categorical(name, "Covariate")
+    series = nw.from_native(frame.column(name), series_only=True, pass_through=True)
+    if not declared and series.dtype not in (nw.Categorical, nw.Enum):
+        levels = found.levels
+        numeric = [x for x in levels if reads_as_number(x)]
+        dates = [x for x in levels if hasattr(x, "isoformat") or hasattr(x, "total_seconds")]
+        if dates or len(numeric) > len(levels) / 2:
+            held = "dates or times" if dates else "numbers stored as text"
+            raise TypeError(
+                f"Covariate {name!r} holds {held}, such as {(dates or numeric)[-1]!r}. Convert it "
+                f"to numbers to balance its mean, or pass categorical=[{name!r}] to balance each "
+                "level."
+            )
+    return _Categorical(name, found, groups)
+
+
+def _powers(moments: Any, read: Mapping[Hashable, Any]) -> dict[Hashable, int]:
+    """The highest power of each covariate."""
+    named = isinstance(moments, Mapping)
+    wanted = among(moments, list(read), "moments") if named else dict.fromkeys(read, moments)
+    powers = dict.fromkeys(read, 1)
+    for name, power in wanted.items():
+        if not isinstance(power, numbers.Integral) or isinstance(power, bool) or int(power) < 1:
+            raise ValueError(
+                f"moments must be a whole number from 1 up, or a dict of them, not {power!r}."
+            )
+        if int(power) > 1 and read[name].has_powers:
+            powers[name] = int(power)
+    return powers
+
+
+def _pairs(interactions: Any, names: Sequence[Hashable]) -> list[tuple[Any, ...]]:
+    if interactions is None or isinstance(interactions, bool | np.bool_):
+        return list(combinations(names, 2)) if interactions else []
+    pairs = list(interactions)
+    for pair in pairs:
+        if not isinstance(pair, list | tuple) or len(pair) != 2 or pair[0] == pair[1]:
+            raise ValueError(
+                "interactions must be True, or a list of pairs of different covariates such as "
+                f"[('age', 'sex')], but holds {pair!r}. For a square, use moments."
+            )
+        among(pair, names, "interactions")
+    return list({frozenset(pair): tuple(pair) for pair in pairs}.values())

@@ -1,0 +1,169 @@
+"""The result of entropy balancing: weights, a balance table and effects."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ..estimates import Estimate
+from ..frames import Frame, name_of
+from ..inputs import Array
+from ..problem import Problem
+from ..solution import Solution, Status
+from ..tables import Summarised, Table
+from ..threads import serial_blas
+from . import sandwich
+from .features import Features
+from .groups import NAMES, Groups
+from .targets import Targets
+
+_APPROXIMATE = "Balance is approximate. The bias that this leaves is not in a standard error."
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class BalanceFit(Summarised):
+    """Balancing weights that the certificate has verified.
+
+    Attributes
+    ----------
+    problem, solution : Problem, Solution
+        Their outcomes are the reweighted rows, in the input's order. For the ATE they are the
+        controls and then the treated, with half of the mass each.
+    """
+
+    problem: Problem
+    solution: Solution
+    _frame: Frame
+    _groups: Groups
+    _features: Features
+    _targets: Targets
+
+    @property
+    def estimand(self) -> str:
+        """One of "ATT", "ATC" and "ATE"."""
+        return self._groups.estimand
+
+    @property
+    def weights(self) -> Any:
+        """One weight for every row, in the input's order and with its index.
+
+        A group that is not reweighted keeps its base weights. Each group's weights add up to
+        the population's base total.
+        """
+        groups = self._groups
+        weights, total = groups.base.copy(), groups.base[groups.population].sum()
+        for group in groups.reweighted:
+            weights[groups.spans[group]] = total * self._shares[group]
+        return self._frame.series(groups.in_input_order(weights), "weight")
+
+    @property
+    def effective_size(self) -> dict[str, float]:
+        """Kish's effective sample size of the "control" and the "treated" rows."""
+        return {name: 1 / float(w @ w) for name, w in zip(NAMES, self._shares, strict=True)}
+
+    @cached_property
+    def balance(self) -> Table:
+        """Each term's means and standardised difference, treated less control."""
+        targets, values = self._targets, self._features.values
+        means = targets.means.copy()
+        for group in self._groups.reweighted:
+            means[group] = values[:, self._groups.spans[group]] @ self._shares[group]
+        # Digits below the solver's tolerance would only be noise.
+        before, after = (((m[1] - m[0]) / targets.scale).round(8) for m in (targets.means, means))
+        names = [term.name for term in self._features.terms]
+        figures = np.vstack([targets.means[::-1], targets.value, before, after])
+        rows = tuple(zip(names, *figures.tolist(), strict=True))
+        scale = "pooled" if self.estimand == "ATE" else f"{self._groups.population_name}'"
+        note = (
+            "Means are before weighting. 'before' and 'after' are treated less control, in "
+            f"{scale} standard deviations."
+        )
+        columns = ("covariate", "treated", "control", "target", "before", "after")
+        return Table("Balance", columns, rows, (note,))
+
+    def effect(self, outcome: Any, *, cluster: Any = None) -> Estimate:
+        """The difference in weighted means, with a sandwich standard error.
+
+        The standard error allows for the weights and their targets having been estimated.
+
+        Parameters
+        ----------
+        outcome : column name or vector
+        cluster : column name or vector, optional
+            Labels of groups of rows that were sampled or assigned together.
+        """
+        frame, groups, values = self._frame, self._groups, self._features.values
+        counted = groups.in_input_order(groups.base) > 0
+        y = frame.numeric(outcome, "Outcome", rows=counted)[groups.order]
+        value, pulls = 0.0, np.zeros_like(y)
+        with serial_blas():
+            for group, sign in enumerate((-1, 1)):
+                span, shares = groups.spans[group], self._shares[group]
+                predicted = np.zeros_like(y)
+                if group in groups.reweighted:
+                    binding = self._binding(group)
+                    predicted = sandwich.slopes(values[:, span], y[span], shares, binding) @ values
+                value += sign * float(shares @ y[span])
+                pulls += sign * sandwich.influence(
+                    predicted, y, span, shares, groups.population, groups.population_shares
+                )
+        freedom = math.inf
+        if cluster is not None:
+            codes = frame.categorical(cluster, "Cluster").codes
+            if not (freedom := int(np.count_nonzero(np.bincount(codes[counted]))) - 1):
+                raise ValueError(
+                    f"{frame.describe(cluster, 'Cluster')} has one value. A standard error needs "
+                    "two clusters or more."
+                )
+            pulls = np.bincount(codes[groups.order], pulls) * math.sqrt(1 + 1 / freedom)
+        name = f"{self.estimand} on {name_of(outcome) or 'the outcome'}"
+        notes = (_APPROXIMATE,) * bool(self._targets.slack.any())
+        return Estimate(value, float(np.linalg.norm(pulls)), name, freedom, notes)
+
+    def summary(self) -> Table:
+        """The balance table, with each group's effective size and range of weights."""
+        groups, solution, balance = self._groups, self.solution, self.balance
+        notes = list(balance.notes)
+        for group in groups.reweighted:
+            name, shares = NAMES[group], self._shares[group]
+            base = groups.shares[groups.spans[group]]
+            ratios = shares[base > 0] / base[base > 0]
+            notes.append(
+                f"The {name} rows have effective size {self.effective_size[name]:.6g}, and weights "
+                f"of {ratios.min():.3g} to {ratios.max():.3g} times their base share."
+            )
+            if solution.status is Status.BOUNDARY and not ratios.all():
+                notes.append(
+                    f"Balance is possible only with zero weight on {np.sum(ratios == 0)} of them."
+                )
+        if self._targets.slack.any():
+            notes.append(_APPROXIMATE)
+        elif solution.status is Status.OPTIMAL and solution.y_unique is False:
+            notes.append("Some covariates are collinear, so y is not unique. The weights are.")
+        notes.append(solution.summary().notes[-1])
+        control, treated = (span.stop - span.start for span in groups.spans)
+        title = f"Entropy balance for the {self.estimand}: {treated} treated, {control} control"
+        return Table(title, balance.columns, balance.rows, tuple(notes))
+
+    @cached_property
+    def _shares(self) -> list[Array]:
+        """Each group's weights, summing to one."""
+        groups, fitted = self._groups, self.solution.weights
+        shares = [groups.shares[span] for span in groups.spans]
+        for group in groups.reweighted:
+            part = fitted[groups.spans[group]] if len(groups.reweighted) == 2 else fitted
+            shares[group] = part / part.sum()
+        return shares
+
+    def _binding(self, group: int) -> Any:
+        """The terms whose targets shape this group's weights."""
+        binding = self._targets.used.copy()
+        if binding.any():
+            y = self.solution.multipliers[NAMES[group]]
+            pressed = np.abs(y) * self._targets.scale[binding] > self.solution.certificate.tol
+            binding[self._targets.used] = (self._targets.slack[binding] == 0) | pressed
+        return binding
