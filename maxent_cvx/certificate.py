@@ -20,6 +20,7 @@ DEFAULT_TOL = 1e-9
 UNPOLISHED_TOL = 1e-4
 _RESIDUAL_ROUNDING = 1e-13
 _NO_SCALE = 1e-140
+_LARGE = 100_000
 
 _MEANINGS = {
     "exponential_form": "l1 distance from w to the weights that y gives",
@@ -40,7 +41,8 @@ class Certificate(Summarised):
     exponential_form : float
         The l1 distance from w to the weights that y gives (see ``form``).
     feasibility : float
-        The largest miss of a hard row, over the row's mean absolute deviation under w.
+        The largest miss of a hard row, over the row's mean absolute deviation under w. For a
+        large matrix it may be an upper bound on that.
     complementarity : float
         How far hard rows are from ``y >= 0`` at an upper bound, ``y <= 0`` at a lower bound
         and ``y = 0`` between.
@@ -123,9 +125,14 @@ def certify(
 ) -> Verdict:
     """Judge the weights of ``tilt``, which was taken at ``y``, or else the weights given."""
     matrix, divergence = form.matrix, form.divergence
+    parts = [1]
     if weights is None:
-        weights, mean, outside, form_gap = tilt.weights, tilt.mean, 0.0, 0.0
-        value = -tilt.value - y @ mean
+        weights = used = tilt.weights
+        mean, outside, form_gap = tilt.mean, 0.0, 0.0
+        value = -tilt.value - float(y @ mean)
+        if matrix.entries > _LARGE and matrix.can_centre and not terms.custom:
+            # An eighth of the outcomes understates each scale, which only makes the test stricter.
+            parts = [8, 1]
         distance = abs(float(weights.sum()) - 1) + tilt.defect
     else:
         if isinstance(divergence, ReversedEntropy):
@@ -139,15 +146,19 @@ def certify(
         outside += divergence.excess(weights)
         used /= used.sum() or math.nan
         mean, value = matrix.sums(used).first, divergence.value(used)
-        form_gap = value + y @ mean + tilt.value
-    spread = matrix.reduce(sweep.deviations, np.add, weights if not outside else used, mean=mean)
-    scale = row_scale(spread, mean + matrix.centre, matrix.rounding, tol)
+        form_gap = value + float(y @ mean) + tilt.value
     hard = form.hard if any(block.sigma for block in form.blocks) else True
-    rows = judge_rows(terms, hard, y, *form.room(mean), scale, value, tol, form_gap)
-    certificate = Certificate(
-        distance, max(float(rows.feasibility), float(outside)), float(rows.complementarity),
-        float(rows.subgradient), float(rows.dual_norm), float(rows.gap), tol, divergence.form_name,
-    )  # fmt: skip
+    for part in parts:
+        spread = matrix.reduce(sweep.deviations, np.add, used, mean=mean, part=part)
+        scale = row_scale(spread, mean + matrix.centre, matrix.rounding, tol)
+        rows = judge_rows(terms, hard, y, *form.room(mean), scale, value, tol, form_gap)
+        certificate = Certificate(
+            distance, max(float(rows.feasibility), float(outside)), float(rows.complementarity),
+            float(rows.subgradient), float(rows.dual_norm), float(rows.gap), tol,
+            divergence.form_name,
+        )  # fmt: skip
+        if part == 1 or certificate.ok:
+            break
     return Verdict(certificate, weights, mean, scale, float(value), float(value + rows.charge))
 
 

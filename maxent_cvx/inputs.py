@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import numbers
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -76,8 +76,8 @@ def as_floats(data: Any, what: str, *, allow: float | None = None) -> Array:
     return array
 
 
-def as_table(data: Any, what: str) -> Any:
-    """Take a vector or matrix of outcomes, copying it only if it is small."""
+def as_table(data: Any, what: str, order: Literal["C", "F"] = "C") -> Any:
+    """Take a vector or matrix of outcomes. Only a small one is copied, in the given order."""
     if is_sparse(data) or is_dask(data):
         if data.dtype.kind not in "fiub":
             raise TypeError(f"{what} must hold real numbers, not {data.dtype}.")
@@ -90,7 +90,7 @@ def as_table(data: Any, what: str) -> Any:
         data = data.toarray()
     array = as_real(data, what)
     if array.size <= BLOCK_ENTRIES:
-        return frozen(np.array(array, dtype=np.float64))
+        return frozen(np.array(array, dtype=np.float64, order=order))
     return frozen(array.view())
 
 

@@ -89,7 +89,7 @@ class Matrix:
         return block - self.centre[:, None] if self.centre.any() else block
 
     def reduce(
-        self, kernel: Callable[..., T], merge: Callable[[T, T], T], *vectors: Any, **settings: Any
+        self, kernel: Callable[..., T], merge: Callable[..., Any], *vectors: Any, **settings: Any
     ) -> T:
         """Run the kernel on every block and merge the results in order."""
         if self._whole is not None:
@@ -130,9 +130,9 @@ class Matrix:
 def stack(parts: Sequence[Any]) -> Matrix:
     """Join blocks of rows, each of shape (m_i, k), in the way that suits their storage."""
     if any(map(is_sparse, parts)):
-        from .sparse_matrix import SparseMatrix
+        from .sparse_matrix import stack_sparse
 
-        return SparseMatrix(parts)
+        return stack_sparse(parts)
     if any(map(is_dask, parts)):
         from .dask_matrix import DaskMatrix
 

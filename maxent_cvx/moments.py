@@ -176,7 +176,7 @@ def mean(values: Any) -> Moment:
     """
     if callable(values):
         return Moment(values)
-    table = as_table(values, "The argument of mean()")
+    table = as_table(values, "The argument of mean()", order="F")
     if table.ndim not in (1, 2) or 0 in table.shape:
         raise ValueError(
             f"mean() needs one entry or one row for each outcome, but got shape {table.shape}."

@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 
 from .divergences import BoundedEntropy, RelativeEntropy
-from .inputs import Array, as_floats, frozen
+from .inputs import Array, as_floats, as_real, frozen
+from .threads import fold
 
 Bounds = tuple[Array, Array]
 # Bounds may miss a total of one by this much, as when each is 1 / k in floating point.
 _TOTAL_ROUNDING = 1e-13
+_SPAN = 2**15
 
 
 def masses(values: Any, what: str) -> Array:
@@ -33,21 +35,36 @@ def normalised_log_prior(prior: Any, log_prior: Any) -> Array | None:
     if prior is not None and log_prior is not None:
         raise ValueError("Give prior or log_prior, not both.")
     if prior is not None:
-        logs = masses(prior, "The prior")
-        peak = logs.max()
-        log_total = math.log(peak) + math.log((logs / peak).sum())
-        with np.errstate(divide="ignore"):
-            np.log(logs, out=logs)
-    elif log_prior is not None:
-        logs = _vector(as_floats(log_prior, "log_prior", allow=-np.inf), "log_prior")
-        if (peak := logs.max()) == -np.inf:
-            raise ValueError("log_prior is -inf everywhere. Give some outcome a finite value.")
-        logs -= peak
-        log_total = math.log(np.exp(logs).sum())
-    else:
+        return np.asarray(frozen(_normalised_logs(prior)))
+    if log_prior is None:
         return None
-    logs -= log_total
+    logs = _vector(as_floats(log_prior, "log_prior", allow=-np.inf), "log_prior")
+    if (peak := logs.max()) == -np.inf:
+        raise ValueError("log_prior is -inf everywhere. Give some outcome a finite value.")
+    logs -= peak
+    logs -= math.log(np.exp(logs).sum())
     return np.asarray(frozen(logs))
+
+
+def _normalised_logs(prior: Any) -> Array:
+    given = _vector(as_real(prior, "The prior"), "The prior")
+    logs = np.empty(given.size)
+
+    def take_logs(span: slice) -> Array:
+        np.log(given[span], out=logs[span], dtype=np.float64)
+        # A negative entry shows as NaN among the logarithms.
+        return given[span].sum(dtype=np.float64) + 0 * np.maximum(logs[span].max(), 0)
+
+    with np.errstate(all="ignore"):
+        spans = [slice(start, start + _SPAN) for start in range(0, given.size, _SPAN)]
+        total = fold(take_logs, spans, np.add)
+    if 0 < total < math.inf:
+        logs -= math.log(total)
+    else:
+        checked = masses(given, "The prior")
+        peak = checked.max()
+        logs -= math.log(peak) + math.log((checked / peak).sum())
+    return logs
 
 
 def checked_bounds(bounds: Any, what: str) -> Bounds | None:

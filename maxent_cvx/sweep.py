@@ -78,9 +78,12 @@ def covariance_product(block: Any, weights: Array, *, v: Array, level: float) ->
     return product
 
 
-def deviations(block: Any, weights: Array, *, mean: Array) -> Array:
-    """The weighted sum of ``|A - mean|`` in each row."""
+def deviations(block: Any, weights: Array, *, mean: Array, part: int = 1) -> Array:
+    """The weighted sum of ``|A - mean|`` in each row. A ``part`` of it gives a lower bound."""
     if isinstance(block, np.ndarray):
+        if part > 1:
+            count = block.shape[-1] // part
+            block, weights = block[..., :count], weights[..., :count]
         distance = block - mean[..., None]
         return _times(np.abs(distance, out=distance), weights)
     # Count every entry as a zero, then correct the stored ones.

@@ -65,6 +65,7 @@ class Terms:
             elif pieces.quadratic is not None:
                 self.ridge = np.zeros(m) if self.ridge is None else self.ridge
                 self.ridge[block.rows] = pieces.quadratic
+        self.quadratic = self.ridge is not None or bool(self.couplings)
         # Without kinks, Newton's step is one linear solve.
         self.smooth = (
             (lo is hi or bool(np.all(self.equal)))
@@ -91,7 +92,7 @@ class Terms:
 
     def shifted(self, y: Array, low: Array, high: Array) -> tuple[Array, Array]:
         """Move the bounds by the residual that the quadratic pieces allow at ``y``."""
-        if self.ridge is None and not self.couplings:
+        if not self.quadratic:
             return low, high
         allowed = self.quadratic_times(y)
         return low + allowed, high + allowed

@@ -6,7 +6,7 @@ import contextvars
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from functools import cache, reduce
 from typing import Any, TypeVar
@@ -26,6 +26,12 @@ def _blas() -> tuple[Any, int]:
     controller = ThreadpoolController().select(user_api="blas")
     allowed = [library["num_threads"] for library in controller.info()]
     return controller, min(*allowed, os.cpu_count() or 1, 8)
+
+
+@cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    """Threads start on demand, so nested calls never wait. A forked process needs its own."""
+    return ThreadPoolExecutor(1024, "maxent_cvx")
 
 
 @contextmanager
@@ -50,6 +56,8 @@ def serial_blas() -> Iterator[None]:
 
 def fold(work: Callable[[Any], T], items: Sequence[Any], merge: Callable[[T, T], T]) -> T:
     """Merge ``work(item)`` over the items in order, each thread taking one run of them."""
+    if len(items) == 1:
+        return work(items[0])
     workers = min(_blas()[1], len(items))
     stopped = threading.Event()
 
@@ -58,13 +66,13 @@ def fold(work: Callable[[Any], T], items: Sequence[Any], merge: Callable[[T, T],
         rest = (work(item) for item in share[1:] if not stopped.is_set())
         return reduce(merge, rest, work(share[0]))
 
-    with serial_blas(), ThreadPoolExecutor(max(workers - 1, 1)) as pool:
+    pool = _pool(os.getpid())
+    with serial_blas():
+        # The context carries NumPy's error settings into the threads.
+        others = [pool.submit(contextvars.copy_context().run, run, i) for i in range(1, workers)]
         try:
-            # The context carries NumPy's error settings into the threads.
-            others = [
-                pool.submit(contextvars.copy_context().run, run, i) for i in range(1, workers)
-            ]
             return reduce(merge, (future.result() for future in others), run(0))
         finally:
             # After Ctrl-C the other threads stop at their next block.
             stopped.set()
+            wait(others)

@@ -140,7 +140,7 @@ class _Run:
         best, lowest, slow, idle, blind = math.inf, math.inf, 0, 0, 0
         # Rounding, or a cone solver's accuracy, can keep the decrement from reaching its goal.
         goal = 1e-7 if self.terms.custom else 0.0
-        for point in iterates(form, self.terms, y, self.order, guess):
+        for point in iterates(form, self.terms, y, self.order, guess, tol):
             decrement, value = point.decrement, self._dual_value(point)
             if point.y is y and self.steps == 0 and not value <= 1e-6 and y.any():
                 # Worse than y = 0: a sample that missed a heavy tail, or a poor warm start.
@@ -193,7 +193,7 @@ class _Run:
         """The dual objective, leaving out custom blocks. It starts at zero and falls."""
         y, tilt, terms = point.y, point.tilt, self.terms
         value = tilt.value + tilt.mean @ y + terms.support(y, *point.form.room(tilt.mean))
-        if terms.ridge is not None or terms.couplings:
+        if terms.quadratic:
             value += y @ terms.quadratic_times(y) / 2
         return float(value)
 
@@ -218,6 +218,8 @@ class _Run:
             if (verdict.scale > 1e-4 * spread).all() and (spread > 1e-4 * verdict.scale).all():
                 if np.linalg.eigvalsh(point.hessian / spread / spread[:, None])[0] > 1e-9:
                     return None
+        elif not self.hull.may_empty(point.y, verdict.weights):
+            return None
         proof = self.hull.examine(point.y, point.direction, verdict.weights)
         # A miss below the tolerance is not called infeasible once the certificate holds.
         return proof if proof and proof.emptied is not None else None

@@ -51,14 +51,18 @@ class Iterate:
 
 
 def iterates(
-    form: Form, terms: Terms, y: Array, order: int, guess: Tilt | None = None
+    form: Form, terms: Terms, y: Array, order: int, guess: Tilt | None = None, tol: float = 0.0
 ) -> Iterator[Iterate]:
-    """Yield iterates until no step can be found. ``guess`` lends its Hessian to the first."""
+    """Yield iterates until no step can be found. ``guess`` lends its Hessian to the first.
+
+    Matrix-free steps are solved no more finely than reaching ``tol`` needs.
+    """
     price = _hessian_price(form, terms) if order == sweep.FULL else -math.inf
     tilt = form.divergence.tilt(form.matrix, y, sweep.NONE if guess else order)
     hessian: Any = guess and guess.hessian
     second: Any = guess and guess.second
-    damping, previous, residual, was_fresh = LEAST_DAMPING, math.inf, 1.0, False
+    damping, previous, was_fresh = LEAST_DAMPING, math.inf, False
+    residual, accuracy = 1.0, 1e-6 if order == sweep.FULL else 1.0
     while True:
         if fresh := tilt.hessian is not None:
             form, tilt = _well_centred(form, y, tilt, order)
@@ -72,7 +76,9 @@ def iterates(
             free = second[rows] + matrix.diagonal() / damping / 1e3
             metric[rows] = np.minimum(metric[rows], free)
         ridge = metric * damping
-        accuracy = 1e-6 if order == sweep.FULL else min(0.1, max(residual**0.5, 1e-4))
+        if order != sweep.FULL:
+            enough = 0.01 * tol / (residual * accuracy or 1)
+            accuracy = min(0.1, max(residual**0.5, 1e-4, enough))
         step = newton_step(terms, curvature.plus(hessian, ridge), y, low, high, accuracy)
         if step is None and damping < 1:
             # The model of an infeasible problem is too steep for the cone solver.
@@ -139,7 +145,7 @@ def damping_metric(
     metric = second + miss * miss
     # A constant row that is met has only rounding to offer: all but freeze its multiplier.
     constant = metric <= (rounding * moments) ** 2 + 1e-280
-    if constant.any():
+    if np.count_nonzero(constant):
         return np.where(constant, (moments * moments + (moments == 0)) / LEAST_DAMPING, metric)
     return metric
 
@@ -188,7 +194,7 @@ def needs_centre(mean: Array, variance: Array) -> Mask:
 def _well_centred(form: Form, y: Array, tilt: Tilt, order: int) -> tuple[Form, Tilt]:
     for _ in range(20 if form.matrix.can_centre else 0):
         off = needs_centre(tilt.mean, tilt.second - tilt.mean * tilt.mean)
-        if not off.any():
+        if not np.count_nonzero(off):
             break
         centre = form.matrix.centre
         nearest = np.clip(centre + tilt.mean, form.lo, form.hi)

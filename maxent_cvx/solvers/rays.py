@@ -7,6 +7,7 @@ an allowance for rounding and no other tolerance.
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -18,6 +19,7 @@ from ..form import Form
 from ..inputs import EPS, Array, Mask
 
 _ROUNDING = 8 * EPS
+_LIGHT = 1e-11
 
 
 @dataclass(frozen=True)
@@ -63,11 +65,18 @@ class Hull:
             return None
         if proof := self._single_rows():
             return proof
-        heavy = np.asarray(weights > 1e-11)
+        heavy = np.asarray(weights > _LIGHT)
         for ray, face in ((direction, None), (y, None), (y, heavy)):
             if proof := self._sharpened(self._admissible(ray), face):
                 return proof
         return None
+
+    def may_empty(self, y: Array, weights: Array) -> bool:
+        """A cheap test of whether some part of y bears only on the outcomes of least weight."""
+        heavy, support = np.asarray(weights > _LIGHT), self.form.divergence.support
+        scores = self.form.matrix.scores(self._levelled(y * self.hard, heavy, [1e-3]))
+        light = ~heavy if support is None else support & ~heavy
+        return bool(scores.max(where=light, initial=-np.inf) > scores.mean(where=heavy) + 1)
 
     def check(self, ray: Array) -> Proof | None:
         """What this ray proves, if anything."""
@@ -118,7 +127,7 @@ class Hull:
             face = touching
         return None
 
-    def _levelled(self, ray: Array, face: Mask) -> Array:
+    def _levelled(self, ray: Array, face: Mask, accuracies: Sequence[float] = (1e-8,) * 3) -> Array:
         """Remove the part of the ray whose scores vary over the face."""
         matrix, weights = self.form.matrix, face / max(face.sum(), 1)
         mean = matrix.sums(weights).first
@@ -130,10 +139,10 @@ class Hull:
         used = ray != 0
         # Rows outside the ray are held still by a ridge far above their variance.
         system = curvature.plus(scatter, size * np.where(used, 1e-11, 1e20))
-        for _ in range(3):
+        for accuracy in accuracies:
             scores = matrix.scores(ray)
             slope = matrix.sums(weights * (scores - weights @ scores)).first
-            ray = ray - used * curvature.solve(system, used * slope, 1e-8)
+            ray = ray - used * curvature.solve(system, used * slope, accuracy)
         return ray
 
     def _limit(self, ray: Array) -> float:

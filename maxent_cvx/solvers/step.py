@@ -41,7 +41,7 @@ def newton_step(
     model_low, model_high = terms.shifted(y, low, high)
     if terms.smooth:
         direction = curvature.solve(model, -model_low, accuracy)
-        if model is hessian and not isinstance(model, MatrixFree):
+        if model is hessian:
             return Step(direction, -low)
         settled: Any = True
     else:
@@ -52,7 +52,15 @@ def newton_step(
                 return None
             # The other rows are then solved again in NumPy, which is more accurate.
             start, gain = taken
-        point, settled = _Model(terms, model, y, model_low, model_high, accuracy).minimise(start)
+        if isinstance(model, MatrixFree):
+
+            def prox(x: Array, fall: Array, metric: Array) -> Array:
+                return terms.prox(x, model_low + fall, model_high + fall, metric).point
+
+            point, settled = curvature.proximal_descent(model, y, prox, accuracy), True
+        else:
+            inner = _Model(terms, model, y, model_low, model_high, accuracy)
+            point, settled = inner.minimise(start)
         direction = point - y
     fall = times(hessian, direction)
     if terms.smooth:
@@ -60,12 +68,13 @@ def newton_step(
     gain += (
         terms.support(y, low, high) - terms.support(point, low, high) - np.vecdot(fall, direction)
     )
-    gain -= np.vecdot(direction, terms.quadratic_times(y + point)) / 2
+    if terms.quadratic:
+        gain -= np.vecdot(direction, terms.quadratic_times(y + point)) / 2
     return Step(direction, fall, np.fmax(gain, 0), settled)
 
 
 def _with_quadratics(terms: Terms, hessian: Hessian) -> Hessian:
-    if terms.ridge is None and not terms.couplings:
+    if not terms.quadratic:
         return hessian
     total = curvature.plus(hessian, np.zeros(1) if terms.ridge is None else terms.ridge)
     for rows, matrix in terms.couplings:
@@ -111,8 +120,7 @@ class _Model:
         # m times the diagonal bounds any covariance, as the envelope requires.
         self.metric = (y.shape[-1] + 1) * curvature.diagonal(hessian)
         self.root = np.sqrt(self.metric)
-        if not isinstance(hessian, MatrixFree):
-            self.scaled = hessian / (self.root[..., None] * self.root[..., None, :])
+        self.scaled = hessian / (self.root[..., None] * self.root[..., None, :])
 
     def forward_backward(self, x: Array) -> Prox:
         low, high = self.low, self.high
@@ -133,7 +141,7 @@ class _Model:
         if x.ndim > 1:
             return np.where(settled[..., None], prox.point, first.point), settled
         x, prox = start, first
-        for _ in range(30 if isinstance(self.hessian, MatrixFree) else 50 + 5 * x.size):
+        for _ in range(50 + 5 * x.size):
             move = self._newton(x, prox)
             move *= self._best_share(x, move)
             if self._length(move) <= _NOISE * self._length(x):
@@ -154,30 +162,10 @@ class _Model:
     def _newton(self, x: Array, prox: Prox) -> Array:
         """Solve ``(I - J + J H) move = T(x) - x``, in coordinates where the metric is I."""
         gap = (prox.point - x) * self.root
-        if isinstance(self.hessian, MatrixFree):
-            return self._newton_matrix_free(gap, prox) / self.root
         system = curvature.plus(prox.slope[..., None] * self.scaled, 1 - prox.slope)
         for sign, bend in prox.bends:
             system += (sign * bend)[..., None] * (times(self.scaled, bend) - bend)[..., None, :]
         return curvature.solve_general(system, gap) / self.root
-
-    def _newton_matrix_free(self, gap: Array, prox: Prox) -> Array:
-        """Writing the move as ``gap + J v`` gives a symmetric system for v."""
-
-        def jacobian(v: Array) -> Array:
-            return prox.slope * v + sum(sign * bend * (bend @ v) for sign, bend in prox.bends)
-
-        def slack(v: Array) -> Array:
-            return np.asarray(v - self.hessian @ (v / self.root) / self.root)
-
-        def system(v: Array) -> Array:
-            moved = jacobian(v)
-            return jacobian(v - moved) + jacobian(self.hessian @ (moved / self.root) / self.root)
-
-        slope = prox.slope
-        scale = np.where(slope > 0, slope * (1 - slope + slope / (gap.size + 1)), 1)
-        rhs = jacobian(slack(gap))
-        return gap + jacobian(curvature.conjugate_gradients(system, scale, rhs, self.accuracy))
 
     def _best_share(self, x: Array, move: Array) -> float:
         from scipy.optimize import brentq
