@@ -334,6 +334,32 @@ class TestFits:
         assert drawn(ax, "effective size 3 of 3").get_data().values.sum() == 3
 
 
+class TestDensity:
+    def test_an_exponential_starts_at_its_end(self, ax):
+        fit = mx.ContinuousProblem((0, np.inf)).subject_to(mx.mean(lambda x: x) == 2).solve()
+        x, height = plots.density(fit, ax=ax).lines[0].get_data()
+        assert height == pytest.approx(np.exp(-x / 2) / 2)
+        assert (x[0], x[-1]) == pytest.approx((0, 2 * np.log(1000)))
+
+    def test_a_heavy_tail_is_cut(self, ax):
+        spread = mx.mean(lambda x: np.log1p(x**2)) == np.log(4)
+        fit = mx.ContinuousProblem((-np.inf, np.inf)).subject_to(spread).solve()
+        x, height = drawn(plots.density(fit, label="Cauchy", ax=ax), "Cauchy").get_data()
+        assert height == pytest.approx(stats.cauchy.pdf(x))
+        assert x[-1] == pytest.approx(13)
+
+    def test_contours_in_two_dimensions(self, ax):
+        means = mx.mean(lambda x, y: x) == 1, mx.mean(lambda x, y: y) == 2
+        fit = mx.ContinuousProblem([(0, np.inf)] * 2).subject_to(*means).solve()
+        with pytest.raises(ValueError, match="limits"):
+            plots.density(fit)
+        plots.density(fit, limits=[(0, 4), (0, 8)], ax=ax)
+        (bands,) = ax.collections
+        for level, path in zip(bands.levels[1:-1], bands.get_paths()[1:], strict=True):
+            x, y = path.vertices.T
+            assert (np.exp(-x - y / 2) / 2).min() == pytest.approx(level, abs=1e-3)
+
+
 @pytest.mark.parametrize("plot", ["prior_and_solution", "dual_function", "moment_hull"])
 def test_names_are_not_mathtext_and_a_new_figure_is_made(plot):
     ax = getattr(plots, plot)(mx.Problem().subject_to(**{r"$\nonsense$": heads == 0.75}))

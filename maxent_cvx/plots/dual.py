@@ -73,6 +73,8 @@ def dual_function(problem: Any, *, limits: Any = None, ax: Axes | None = None) -
             ax.add_patch(Polygon(allowed, label=allowed_label, **shade))
         ax.set_ylim(*window[:, 1])
     ax.set_xlim(*window[:, 0])
+    # Features in large units have tiny multipliers, whose ticks would run together.
+    ax.ticklabel_format(scilimits=(-2, 4))
     if best is not None:
         ax.plot(
             *best, "o", color=SOLUTION, markeredgecolor="white", markersize=9, label="optimal y"

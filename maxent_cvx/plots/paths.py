@@ -80,8 +80,9 @@ def trade_off(path: Any, *, label: Any = None, ax: Axes | None = None) -> Axes:
     )
     for i in {np.abs(travelled - mark).argmin() for mark in np.linspace(0, travelled[-1], 4)}:
         ax.annotate(
-            f"σ = {sigmas[i]:.3g}", (distortion[i], entropy[i]), (5, 4),
+            f"σ = {sigmas[i]:.3g}", (distortion[i], entropy[i]), (0, 6) if i == 0 else (5, 4),
             textcoords="offset points", color=colour, fontsize="small",
+            ha="center" if i == 0 else "left",
         )  # fmt: skip
     ax.margins(0.16, 0.1)
     return finished(ax, "distortion", "relative entropy")

@@ -24,10 +24,11 @@ def pooled(form: Form, reach: Array) -> tuple[Divergence, Matrix]:
     divergence: Any = form.divergence
     if isinstance(divergence, ReversedEntropy):
         divergence = replace(divergence, anchor=0.0, stiffness=_STIFF)
+    rows = np.array([form.matrix.scores(axis) for axis in np.eye(reach.size)])
     if form.matrix.k <= _MOST_OUTCOMES:
-        return divergence, form.matrix
+        return divergence, Matrix([rows])
     kept = slice(None) if divergence.support is None else divergence.support
-    rows = np.array([form.matrix.scores(axis)[kept] for axis in np.eye(reach.size)])
+    rows = rows[:, kept]
     keys = list(rows * reach[:, None])
     if isinstance(divergence, ReversedEntropy):
         empty = divergence.source == 0
