@@ -1,0 +1,88 @@
+"""The problem on the nodes of one rule, which the core solves and judges."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ..inputs import Array, frozen
+from ..problem import Problem
+from ..solution import Solution, Status, solution
+from ..solvers.audit import judged
+from .integrand import Integrand, Tilted, usable
+
+
+class Discrete:
+    """The usable nodes of a rule, as outcomes whose prior is the density times the weight."""
+
+    def __init__(self, integrand: Integrand, t: Array, table: Array, log_weights: Array) -> None:
+        keep = usable(table)
+        nodes = slice(None) if keep.all() else keep
+        self.integrand, self.t, self.table = integrand, t[:, nodes], table[:, nodes]
+        self.log_weights = log_weights[nodes]
+
+    def problem(self, bounds: Array) -> Problem:
+        """The core's problem. A row with no finite bound is replaced by ``0 == 0``."""
+        features, free = frozen(self.table[:-1]), np.isinf(bounds).all(axis=0)
+        if free.any():
+            features, bounds = features * ~free[:, None], np.where(free, 0.0, bounds)
+        statements = zip(self.integrand.constraints.items(), self.integrand.spans, strict=True)
+        named = {
+            name: replace(given, rows=features[rows], lo=bounds[0, rows], hi=bounds[1, rows])
+            for (name, given), (_, rows) in statements
+        }
+        return Problem(log_prior=self.table[-1] + self.log_weights).subject_to(**named)
+
+    def solve(
+        self, bounds: Array, start: Array | None, settings: dict[str, Any]
+    ) -> tuple[Solution, Tilted]:
+        """The solution on these nodes, and the density that it stands for."""
+        bounded = np.isfinite(bounds).any(axis=0)
+        start = None if start is None else start * bounded
+        found = self.problem(bounds).solve(start=start, **settings)
+        return found, self.tilted(found.y * bounded, found.weights, self._face(found))
+
+    def tilted(self, y: Array, weights: Array, face: Array | None = None) -> Tilted:
+        """The density with these multipliers, standardised under some weights."""
+        features = self.table[:-1]
+        centre = features @ weights
+        spread = np.abs(features - centre[:, None]) @ weights + 1e-5 * np.abs(centre)
+        raw = Tilted(y, centre, np.where(spread > 1e-130, spread, 1.0), 0.0, face)
+        return replace(raw, zeta=log_total(raw.exponent(self.table) + self.log_weights))
+
+    def judge(self, bounds: Array, density: Tilted, found: Solution, tol: float) -> Solution:
+        """The density's values at these nodes, with the certificate that the core gives them."""
+        weights = np.exp(density.exponent(self.table) + self.log_weights)
+        form = self.problem(bounds).form
+        if density.normals is not None:
+            emptied = density.exponent(self.table) == -np.inf
+            form = replace(form, divergence=form.divergence.without(emptied) or form.divergence)
+        y = density.y / form.unit
+        form, tilt, verdict = judged(form, weights, y, tol)
+        return solution(form, y, tilt, verdict, found.solver, found.details, found.forced_by)
+
+    def _face(self, found: Solution) -> Array | None:
+        """The combinations of features that are constant where a boundary solution has weight."""
+        if found.status is not Status.BOUNDARY:
+            return None
+        rows = np.zeros(self.integrand.m, dtype=bool)
+        for block in found.form.blocks:
+            rows[block.rows] = block.name in found.forced_by
+        features = self.table[:-1][rows]
+        spread = np.ptp(features, axis=1)
+        spread[spread == 0] = 1
+        kept = features[:, found.form.divergence.support]
+        kept = (kept - kept[:, :1]) / spread[:, None]
+        _, values, vectors = np.linalg.svd(np.linalg.qr(kept.T, mode="r"))
+        level = vectors[np.count_nonzero(values > 1e-11) :]
+        normals = np.zeros((len(level), rows.size))
+        normals[:, rows] = level / spread
+        return normals if len(level) else None
+
+
+def log_total(logs: Array) -> float:
+    """``log(sum(exp(logs)))``, without the overhead of SciPy's."""
+    peak = logs.max()
+    return float(peak + np.log(np.exp(logs - peak).sum()))

@@ -1,0 +1,134 @@
+"""Why a feasible problem has no density, or why none could be verified."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ..errors import ConvergenceError
+from ..inputs import Array
+from ..solution import Solution
+from .integrand import Integrand, Tilted, usable
+from .quadrature import Rule
+from .tails import Rays, Tails
+
+_REMEDY = "Bound the support, use a prior with lighter tails, or bound a faster-growing feature."
+
+
+class NoMinimiserError(ConvergenceError, ValueError):
+    """Densities can come ever nearer the least relative entropy, but none attains it.
+
+    Attributes
+    ----------
+    constraints : tuple of str
+        The constraints that only mass escaping to an end of the support could meet.
+    """
+
+    def __init__(self, message: str, constraints: tuple[str, ...] = ()) -> None:
+        super().__init__(message)
+        self.constraints = constraints
+
+
+def unattained(
+    integrand: Integrand, row: int, towards: str, moment: float | None
+) -> NoMinimiserError:
+    """A row whose multiplier is held at zero by integrability, and which is then missed."""
+    name = integrand.name(row)
+    reached = "no finite mean of it" if moment is None else f"{moment:.6g} for it"
+    return NoMinimiserError(
+        f"No minimiser exists. The feature of {name} outgrows the log prior and the other "
+        f"features as {towards}, so the multiplier that it needs would make q·exp(−yᵀf) "
+        f"non-integrable. With that multiplier at zero, the best density has {reached}. Ever less "
+        "mass, ever farther out, makes up the difference at a cost that tends to zero, so the "
+        f"infimum is not attained. {_REMEDY}",
+        (integrand.owner(row),),
+    )
+
+
+def spreading(rays: Rays, end: int) -> NoMinimiserError:
+    """An improper prior with no constraint that could rein it in."""
+    return NoMinimiserError(
+        "No minimiser exists. Nothing stops the density from spreading as "
+        f"{rays.towards(end // rays.shape[1])}, so its entropy is unbounded and q·exp(−yᵀf) is "
+        "not integrable. Bound the support, give a proper prior, or bound from above a feature "
+        "that grows both ways, such as x**2."
+    )
+
+
+def on_edge() -> ConvergenceError:
+    """Refinement that finds neither a density nor a proof."""
+    return ConvergenceError(
+        "Refining the quadrature gave neither a verified density nor a proof that there is none. "
+        "The targets may be at the very edge of what is possible: soften them."
+    )
+
+
+def escaping(integrand: Integrand, rays: Rays, tails: Tails, density: Tilted) -> Exception:
+    """The error for a density that does not die away however far the window grows."""
+    end = int(tails.open_ends[0]) if tails.open_ends.size else tails.worst
+    ray, rung = divmod(end, rays.shape[1])
+    towards, x = rays.towards(ray), rays.frame.to_x(rays.t[:, end : end + 1])
+    beyond = rays.table[:, end + (rung + 1 < rays.shape[1])]
+    if np.isnan(beyond).any() and np.abs(x).max() < 1e30:
+        return undefined(integrand, beyond, rays.frame.to_x(rays.t[:, end + 1, None])[:, 0])
+    if beyond[-1] == -np.inf and not integrand.prior.in_logs and np.abs(x).max() < 1e30:
+        return ConvergenceError(
+            f"The density has mass near x = {_point(x[:, 0])}, where the prior underflows to "
+            "zero. Give its logarithm as log_prior."
+        )
+    rows = np.flatnonzero(density.y) if density.y.any() else np.arange(integrand.m)
+    return NoMinimiserError(
+        f"No minimiser exists within the range of floating point. However far out the support is "
+        f"cut as {towards}, the moments rest on a little mass at the cut: their integrals do not "
+        f"converge, so the infimum is not attained. {_REMEDY}",
+        tuple(dict.fromkeys(map(integrand.owner, rows))),
+    )
+
+
+def check_defined(integrand: Integrand, table: Array, x: Array) -> None:
+    """Refuse a function that is NaN where the prior is not zero, or a prior never positive."""
+    missing = np.isnan(table).any(axis=0) & (table[-1] != -np.inf)
+    if missing.any():
+        raise undefined(integrand, table[:, missing.argmax()], x[:, missing.argmax()])
+    if not (table[-1] > -np.inf).any():
+        raise ValueError(
+            "The prior is zero at every point tried. If it is narrow, give its logarithm as "
+            "log_prior, or a support that fits it."
+        )
+    if not usable(table).any():
+        name = integrand.name(int(np.abs(table[:, table[-1].argmax()]).argmax()))
+        raise ValueError(f"The function of {name} is infinite, or above 1e140. Rescale it.")
+
+
+def undefined(integrand: Integrand, values: Array, x: Array) -> ValueError:
+    """The error for a column of the table that holds NaN."""
+    return ValueError(
+        f"The function of {integrand.name(int(np.isnan(values).argmax()))} is NaN at x = "
+        f"{_point(x)}. Define it on the whole support, or narrow the support."
+    )
+
+
+def _point(x: Array) -> str:
+    return ", ".join(f"{value:.6g}" for value in x)
+
+
+def unverified(checked: Solution, density: Tilted, rule: Rule) -> ConvergenceError:
+    """The error for a density that refinement could not bring to pass on the finer rule."""
+    certificate = checked.certificate
+    if density.noise > certificate.tol:
+        cause = (
+            f"Rounding in the features alone moves the density by {density.noise:.0e}. Centre "
+            "them, as in (x - mean)**2, and check that the targets are not those of a point mass."
+        )
+    elif not rule.complete:
+        cause = (
+            "The rule reached its size limit, as it can if a feature oscillates fast or jumps "
+            "along a curve. Pass a larger tol, or smooth the feature."
+        )
+    else:
+        cause = "A function may be noisy, or singular inside the support. Pass a larger tol."
+    return ConvergenceError(
+        f"The density could not be verified to {certificate.tol:g} on a finer rule, where the "
+        f"certificate's largest figure is {certificate.worst:.0e}. {cause}",
+        y=density.y,
+        certificate=certificate,
+    )

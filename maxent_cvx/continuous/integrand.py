@@ -1,0 +1,154 @@
+"""Features and prior as one table of values, and the density that multipliers give it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ..constraints import Constraint
+from ..inputs import Array, Mask
+from .coordinates import Axis, Frame
+from .functions import Function, Prior
+
+# Values past this size count as overflow, so that the solver may square the rest.
+_LARGEST = 1e140
+# A node is corrected for rounding if it misses its place by this share of the scale.
+_MISPLACED = 1e-13
+
+
+@dataclass(frozen=True, eq=False)
+class Integrand:
+    """Everything to be integrated. A table has a row for each feature, then the log prior."""
+
+    box: Array
+    prior: Prior
+    constraints: Mapping[str, Constraint]
+
+    @cached_property
+    def spans(self) -> list[tuple[Function, slice]]:
+        """Each constraint's function, and its rows of the table."""
+        start, functions = 0, (one.rows for one in self.constraints.values())
+        return [(f, slice(start, start := start + f.size)) for f in functions]
+
+    @cached_property
+    def bounds(self) -> Array:
+        """The lower and the upper bounds of all rows."""
+        return np.hstack([np.empty((2, 0)), *([c.lo, c.hi] for c in self.constraints.values())])
+
+    @property
+    def m(self) -> int:
+        return int(self.bounds.shape[1])
+
+    def owner(self, row: int) -> str:
+        """The name of the constraint that holds a row."""
+        return [name for name, one in self.constraints.items() for _ in one.lo][row]
+
+    def name(self, row: int) -> str:
+        """The name of a row of the table, quoted for a message."""
+        labels = [
+            repr(name if one.scalar else f"{name}[{i}]")
+            for name, one in self.constraints.items()
+            for i in range(one.lo.size)
+        ]
+        return [*labels, "the prior"][row]
+
+    def at(self, x: Array) -> Array:
+        """The table at points of the support."""
+        table = np.empty((self.m + 1, x.shape[1]))
+        for function, rows in self.spans:
+            table[rows] = function(x)
+        table[-1] = self.prior(x)
+        return table
+
+    def in_frame(self, frame: Frame, t: Array) -> Array:
+        """The table at points of a frame, with the prior as a density in t.
+
+        A node may fall between two floats, or nearer an end than any. Its values are then
+        taken on a line through two floats, in u, which is exact for a logarithm at that end.
+        """
+        x, corrections = np.empty_like(t), []
+        log_slope = np.log(np.cosh(t) * frame.factor.diagonal()[:, None]).sum(axis=0)
+        for j, (axis, offset) in enumerate(zip(frame.axes, frame.offsets(t), strict=True)):
+            centre, scale = frame.centre[j], frame.factor[j, j]
+            if axis.warped:
+                log_slope += axis.log_slope(centre + offset)
+            x[j], neighbours = _floats_around(axis, centre, offset, scale)
+            if neighbours is not None:
+                u = axis.to_u(x[j])
+                miss, step = offset - (u - centre), axis.to_u(neighbours) - u
+                misplaced = np.abs(miss) > _MISPLACED * (scale + np.abs(offset))
+                if (nodes := np.flatnonzero(misplaced & (step != 0))).size:
+                    corrections.append((j, nodes, neighbours[nodes], miss[nodes] / step[nodes]))
+        table = self.at(x)
+        rounded = table.copy() if len(corrections) > 1 else table
+        for j, nodes, neighbours, share in corrections:
+            beside = x[:, nodes]
+            beside[j] = neighbours
+            change = (self.at(beside) - rounded[:, nodes]) * share
+            table[:, nodes] += np.where(np.isfinite(change), change, 0)
+        table[-1] += log_slope
+        return table
+
+
+def _floats_around(axis: Axis, centre: float, offset: Array, scale: float) -> tuple[Array, Any]:
+    """The float for each node, and a neighbour of it, or None if rounding cannot matter."""
+    u = centre + offset
+    if not axis.warped:
+        x = axis.to_x(u)
+        if np.spacing(abs(centre)) < _MISPLACED * scale:
+            return x, None
+        return x, axis.to_x(np.nextafter(x, np.copysign(np.inf, offset - (x - centre))))
+    end, inward, distance = axis.nearest_end(u)
+    usual = axis.nearest_end(np.array(centre))[2]
+    # Features lose their digits in the last few thousand floats before an end.
+    least = np.maximum(2 * np.spacing(np.abs(end)), 1e-12 * np.minimum(np.abs(end), usual))
+    least = np.maximum(least, 1e-130)
+    x = end + inward * np.maximum(distance, least)
+    return x, x + inward * np.where(distance < least, 3 * least, 2 * np.spacing(np.abs(x)))
+
+
+def usable(table: Array) -> Mask:
+    """The points where the prior is positive and nothing has overflowed."""
+    return np.asarray((np.abs(table[:-1]) < _LARGEST).all(axis=0) & np.isfinite(table[-1]))
+
+
+@dataclass(frozen=True, eq=False)
+class Tilted:
+    """The density ``q exp(-y'(f - centre) - zeta)``.
+
+    On the boundary it is zero wherever ``normals @ (f - centre)`` is not. ``spread`` is the size
+    of each feature's variation.
+    """
+
+    y: Array
+    centre: Array
+    spread: Array
+    zeta: float
+    normals: Array | None = None
+
+    def exponent(self, table: Array) -> Array:
+        """The log density, as far as the table's values allow."""
+        used = np.flatnonzero(self.y)
+        logs = table[-1] - self.zeta - self.y[used] @ (table[used] - self.centre[used, None])
+        if self.normals is not None:
+            used = np.flatnonzero(self.normals.any(axis=0))
+            away = self.normals[:, used] @ (table[used] - self.centre[used, None])
+            logs[np.abs(away).max(axis=0) > 1e-8] = -np.inf
+        return np.asarray(logs)
+
+    def evaluate(self, table: Array) -> tuple[Array, Array]:
+        """The log density and the standardised features, with unusable points left empty."""
+        logs, good = self.exponent(table), usable(table)
+        features = (table[:-1] - self.centre[:, None]) / self.spread[:, None]
+        if not good.all():
+            logs[~good], features[:, ~good] = -np.inf, 0.0
+        return logs, features
+
+    @property
+    def noise(self) -> float:
+        """The relative error in the density that comes from rounding the features."""
+        return float(np.abs(self.y) @ np.spacing(np.abs(self.centre) + self.spread))

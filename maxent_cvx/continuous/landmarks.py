@@ -1,0 +1,238 @@
+"""A first guess at location and scale, read from the features, the targets and the prior.
+
+The guess is the pair of points ``centre ± scale`` that comes nearest to having the moments asked
+for. Nothing rests on it but speed.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..inputs import Array, Mask
+from .coordinates import STRETCH, Axis, Frame
+from .functions import trial_points
+from .integrand import Integrand
+from .quadrature import Region
+
+# Ten standard deviations each way; on a line, where nodes are cheap, enough for an exponential.
+FIRST_WINDOW, _WIDEST_LINE = 1.9, 3.3
+_SIZES = 10.0 ** np.concatenate(
+    [np.arange(-120, -20, 4), np.arange(-20, 20, 0.25) + 0.01, np.arange(20, 121, 4)]
+)
+_SIGNED = np.concatenate([-_SIZES[::-1], [0], _SIZES])
+_GRID = np.linspace(0, 1, 129)
+_MOST_CANDIDATES = 6
+
+Line = Callable[[Array], Array]
+
+
+def first_region(integrand: Integrand) -> Region:
+    """Coordinates that suit the problem, and a window that holds every landmark."""
+    axes = tuple(_axis(integrand, j) for j in range(len(integrand.box)))
+    x = trial_points(integrand.box)
+    own_rows = _rows_of_one_axis(integrand, x)
+    point, d = x[:, 0].copy(), len(axes)
+    centre, scale, jumps = np.zeros(d), np.zeros(d), [np.empty(0)] * d
+    # An axis is placed by its own features if they suffice, and then by all, given the others.
+    placed = np.zeros(d, dtype=bool)
+    for rows in [own_rows] + [np.ones_like(own_rows)] * 2 * (d > 1):
+        for j in np.flatnonzero(~placed):
+            centre[j], scale[j], jumps[j], sure = _placed(integrand, axes[j], j, point, rows[j])
+            point[j] = axes[j].to_x(centre[j : j + 1])[0]
+            placed[j] = sure and rows is own_rows
+    frame = Frame(axes, centre, np.diag(STRETCH * scale))
+    marks = np.zeros((d, max(map(len, jumps))))
+    for j, u in enumerate(jumps):
+        marks[j, : u.size] = np.arcsinh((u - centre[j]) / (STRETCH * scale[j]))
+    reach = np.column_stack([-marks.min(axis=1, initial=0), marks.max(axis=1, initial=0)])
+    return Region(
+        frame, np.maximum(reach + 0.5, _calm(integrand, frame)) * [-1, 1], marks, np.empty((d, 0))
+    )
+
+
+def _calm(integrand: Integrand, frame: Frame) -> Array:
+    """How far each axis runs, each way, before a feature dwarfs its target.
+
+    Newton's method crawls when far nodes have huge features, so the window starts short of them.
+    """
+    d = len(frame.axes)
+    rungs = np.linspace(0, _WIDEST_LINE if d == 1 else FIRST_WINDOW, 97)
+    t = np.eye(d)[:, :, None, None] * np.array([-rungs, rungs])
+    table = integrand.in_frame(frame, frame.clipped(t.reshape(d, -1)))
+    misses = np.abs(table[:-1] - _targets(integrand)[:, None]).reshape(-1, *t.shape[1:])
+    typical = misses[..., rungs < 0.4].max(axis=-1).min(axis=-1)[..., None, None]
+    wild = ((misses > 2e3 * typical) & (typical > 0)).any(axis=0)
+    return np.where(wild.any(axis=-1), rungs[wild.argmax(axis=-1)], rungs[-1])
+
+
+def _targets(integrand: Integrand) -> Array:
+    lo, hi = integrand.bounds
+    return np.where(np.isinf(lo), hi, np.where(np.isinf(hi), lo, (lo + hi) / 2))
+
+
+def _axis(integrand: Integrand, j: int) -> Axis:
+    """Warp an axis if something is singular at an end, or logarithmic along a half-line."""
+    low, high = integrand.box[j].tolist()
+    point = trial_points(integrand.box)[:, 0]
+    for end, inward in ((low, 1), (high, -1)):
+        if math.isinf(end):
+            continue
+        step = 1e-7 * min(high - low, max(abs(end), 1))
+        distances = np.array([0, step / 256, step, *([1e30, 1e60] * math.isinf(high - low))])
+        at_end, nearer, near, *far = _along(integrand, point, j, end + inward * distances).T
+        change = np.abs(nearer - at_end)
+        steep = (change > np.abs(near - at_end) / 64) & (change > 1e-12 * np.abs(at_end))
+        slow = far and ((far[1] / far[0] > 1.5) & (far[1] / far[0] < 20)).any()
+        if steep.any() or slow or (np.isfinite(near) & ~np.isfinite(at_end)).any():
+            return Axis(low, high, warped=True)
+    return Axis(low, high)
+
+
+def _along(integrand: Integrand, point: Array, j: int, values: Array) -> Array:
+    x = np.repeat(point[:, None], values.size, axis=1)
+    x[j] = values
+    return integrand.at(x)
+
+
+def _rows_of_one_axis(integrand: Integrand, x: Array) -> Any:
+    """For each axis, the features that vary along no other."""
+    if len(x) == 1:
+        return np.ones((1, integrand.m), dtype=bool)
+    tables = [_along(integrand, x[:, 0], j, row)[:-1] for j, row in enumerate(x)]
+    varies = np.ptp(tables, axis=2) > 0
+    return varies & (varies.sum(axis=0) == 1)
+
+
+def _placed(
+    integrand: Integrand, axis: Axis, j: int, point: Array, rows: Any
+) -> tuple[float, float, Array, bool]:
+    """An axis's centre and scale in u, where its indicators jump, and whether the scale is known."""
+    lo, hi = integrand.bounds
+    targets = _targets(integrand)[rows, None]
+
+    def table(u: Array) -> Array:
+        return _along(integrand, point, j, axis.to_x(u.ravel())).reshape(-1, *u.shape)
+
+    def misses(u: Array) -> Array:
+        return (table(u.ravel())[:-1][rows] - targets).reshape(len(targets), *u.shape)
+
+    def log_prior(u: Array) -> Array:
+        return np.asarray(table(u)[-1] + (axis.log_slope(u) if axis.warped else 0))
+
+    grid = scan_points(axis)
+    values = misses(grid)
+    stepped = np.count_nonzero(np.abs(np.diff(values)) > 0, axis=1) <= 2
+    owners, roots = _roots(misses, grid, values, stepped)
+    believed = None if integrand.prior.flat else _prior_place(integrand, axis, j, log_prior, grid)
+    # A bound that is slack, or a soft target, may lie far from a prior that says where to look.
+    exact = [c.distortion is None for c in integrand.constraints.values() for _ in c.lo]
+    firm = ((lo == hi) & np.array(exact, dtype=bool))[rows] | (believed is None)
+
+    origin, scale = believed or _fallback(axis)
+    useful = (firm & ~stepped)[owners]
+    lone = useful & (np.bincount(owners)[owners] == 1)
+    pairs = roots[useful & ~lone].reshape(-1, 2)
+    candidates = np.concatenate([roots[lone], pairs.mean(axis=1), pairs.ravel()])
+    if not useful.any() and (firm & ~stepped).any():
+        row = np.flatnonzero(firm & ~stepped)[0]
+        side = np.sign(np.nansum(np.sign(values[row])))
+        nearest = _highest(lambda u: -side * misses(u)[row], grid, abs(targets[row, 0]) / 100)
+        candidates = np.array([nearest] if abs(nearest) < 1e100 else [])
+    candidates = np.append(candidates[: _MOST_CANDIDATES - 1], origin)
+    votes = _scales(lambda u: misses(u)[firm], axis, candidates, np.abs(targets[firm]))
+    best = int(np.isfinite(votes).sum(axis=0).argmax())
+    centre, votes = float(candidates[best]), votes[np.isfinite(votes[:, best]), best]
+    if votes.size:
+        scale = float(np.sort(votes)[(votes.size - 1) // 2])
+    elif not axis.warped:
+        room = min(centre - axis.low, axis.high - centre) or scale
+        scale = min(room, scale) if believed else room if room < math.inf else abs(centre) or scale
+    return centre, max(scale, 1e-13 * abs(centre)), roots[stepped[owners]], bool(votes.size)
+
+
+def scan_points(axis: Axis) -> Array:
+    """Values of u at every order of magnitude, from zero and from each end."""
+    if axis.warped:
+        return np.concatenate([np.arange(-300, -40, 4), np.arange(-40, 40, 0.5), range(40, 300, 4)])
+    parts = [_SIGNED, *(end + _SIGNED for end in axis.limits if end and math.isfinite(end))]
+    if math.isfinite(axis.high - axis.low):
+        parts.append(axis.low + (axis.high - axis.low) * _GRID)
+    return np.unique(np.clip(np.concatenate(parts), axis.low, axis.high))
+
+
+def _fallback(axis: Axis) -> tuple[float, float]:
+    if axis.warped:
+        return 0.0, 1.0
+    if math.isfinite(width := axis.high - axis.low):
+        return axis.low + width / 2, width / 4
+    return next((end for end in axis.limits if math.isfinite(end)), 0.0), 1.0
+
+
+def _roots(misses: Line, grid: Array, values: Array, stepped: Mask) -> tuple[Any, Array]:
+    """Where features cross their targets, for those that do so once or twice."""
+    crosses = np.diff(values > 0) & np.isfinite(np.diff(values))
+    owners, places = np.nonzero(crosses & (crosses.sum(axis=1) <= 2)[:, None])
+    each = np.arange(owners.size)
+    low, high = grid[places], grid[places + 1]
+    if not owners.size:
+        return owners, low
+    # A smooth root is finished by the secant, but a jump must be bracketed to the last digit.
+    for _ in range(7 if stepped[owners].any() else 3):
+        u = low[:, None] + (high - low)[:, None] * _GRID
+        near = misses(u)[owners, each]
+        places = np.diff(near > 0).argmax(axis=1)
+        low, high = u[each, places], u[each, places + 1]
+    before, after = near[each, places], near[each, places + 1]
+    roots = low + (high - low) * np.fmin(np.fmax(before / (before - after), 0), 1)
+    # Powers underflow around zero, which blurs a root there.
+    return owners, np.where(np.abs(after - before) < 1e-250, 0.0, roots)
+
+
+def _highest(function: Line, grid: Array, level: float) -> float:
+    """The peak of a function, found to where it is level to this much."""
+    for _ in range(10):
+        values = np.nan_to_num(function(grid), nan=-np.inf, posinf=-np.inf, neginf=-np.inf)
+        tied = np.flatnonzero(values == values.max())
+        top = tied[tied.size // 2]
+        peak, around = float(grid[top]), slice(max(top - 1, 0), top + 2)
+        if not np.ptp(values[around]) > level:
+            break
+        grid = grid[around][0] + np.ptp(grid[around]) * _GRID
+    return peak
+
+
+def _prior_place(
+    integrand: Integrand, axis: Axis, j: int, log_prior: Line, grid: Array
+) -> tuple[float, float] | None:
+    """The prior's centre and scale in u, if it has them."""
+    quantiles = integrand.prior.quantiles(j)
+    if quantiles is not None and axis.low < quantiles[0] < quantiles[2] < axis.high:
+        low, middle, high = axis.to_u(quantiles)
+        return middle, (high - low) / 2
+    peak = _highest(log_prior, grid, 0.01)
+    u = peak + np.array([-_SIZES, _SIZES])
+    held = log_prior(u) > log_prior(np.array([peak]))[0] - 1
+    held = (held & (u > grid[0]) & (u < grid[-1])).any(axis=0)
+    scale = float(_SIZES[held.argmin()])
+    if max(abs(peak), scale) > (250 if axis.warped else 1e100) or not held[0]:
+        return None
+    return peak, scale / 1.5
+
+
+def _scales(misses: Line, axis: Axis, centres: Array, targets: Array) -> Array:
+    """For each row and centre, the least s at which ``centre ± s`` has the target, or NaN."""
+    u = centres[:, None] + _SIGNED
+    values = misses(u)
+    at_centre = values[..., _SIZES.size]
+    average = (values[..., _SIZES.size + 1 :] + values[..., _SIZES.size - 1 :: -1]) / 2
+    size = np.abs(values[..., _SIZES.size + 1 :]) + targets[..., None]
+    crossed = (average * np.sign(at_centre)[..., None] < 0) & (np.abs(average) > 1e-15 * size)
+    # The row whose root is the centre says nothing of the scale.
+    crossed &= (np.abs(at_centre) > 1e-13 * targets)[..., None]
+    low, high = axis.limits
+    crossed &= np.maximum(centres - low, high - centres)[:, None] > _SIZES
+    return np.where(crossed.any(axis=2), _SIZES[crossed.argmax(axis=2)] / 1.3, np.nan)

@@ -1,0 +1,262 @@
+"""Adaptive quadrature rules, nested one axis inside another so that each line has its own panels.
+
+Panels use Lobatto's nodes, which include both ends: Gauss's leave a gap there in which a jump
+can hide from a rule and from its refinement alike.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.polynomial import legendre
+
+from ..inputs import EPS, Array
+from .coordinates import Frame
+from .integrand import Integrand, Tilted
+
+# End nodes sit this far inside a panel, so that a jump on its edge is on one side of it.
+_NUDGE = 2e-13
+_MOST_SPLITS = 60
+# The most table entries that one rule may evaluate: for one axis, and for more.
+_BUDGETS = {True: 4e6, False: 5e7}
+_FINE_KNOTS = np.concatenate([np.arange(0, 2, 0.25), 2 * 1.2 ** np.arange(33)])
+_COARSE_KNOTS = np.array([0, 1, *(2.8 * 1.7 ** np.arange(11))])
+
+
+class Panel(NamedTuple):
+    """A rule on [-1, 1], and the map from values at its nodes to Legendre coefficients."""
+
+    nodes: Array
+    weights: Array
+    to_series: Array
+
+    def spread_over(self, left: Array, right: Array) -> Array:
+        """The nodes of each panel, one row each."""
+        half = (right - left) / 2
+        t = (left + half)[:, None] + half[:, None] * self.nodes
+        nudge = np.minimum(_NUDGE * (1 + np.abs(left)), 1e-3 * half)
+        t[:, 0] += nudge
+        t[:, -1] -= nudge
+        return t
+
+
+@cache
+def lobatto(order: int) -> Panel:
+    """The Gauss-Lobatto rule with this many nodes."""
+    last = legendre.Legendre.basis(order - 1)
+    inner = last.deriv().roots()
+    inner -= last.deriv()(inner) / last.deriv(2)(inner)
+    nodes = np.concatenate([[-1.0], inner, [1.0]])
+    weights = 2 / (order * (order - 1) * last(nodes) ** 2)
+    return Panel(nodes, weights, np.linalg.inv(legendre.legvander(nodes, order - 1)).T)
+
+
+@dataclass(frozen=True, eq=False)
+class Region:
+    """The part of the support that a rule covers.
+
+    Attributes
+    ----------
+    window : ndarray of shape (d, 2)
+        The range of each coordinate of t.
+    marks : ndarray of shape (d, n)
+        Points, in t, through which panel edges must pass.
+    chords : ndarray of shape (d, n)
+        Points midway between two breaks on a line of the last axis. Lines nearby put a node
+        there, and so keep sight of a curved set as it narrows to a tip.
+    """
+
+    frame: Frame
+    window: Array
+    marks: Array
+    chords: Array
+
+
+class Rule(NamedTuple):
+    """Nodes in t, the table at them, and the logarithms of their weights."""
+
+    t: Array
+    table: Array
+    log_weights: Array
+    # The edges of the panels on the first axis, and the chords as in `Region`.
+    edges: Array
+    chords: Array
+    # Whether the budget allowed every split.
+    complete: bool
+
+
+class _Lines(NamedTuple):
+    """Integrals along some lines, and the nodes that gave them.
+
+    ``nodes`` stacks t, the table and the log weights. ``owners`` gives each node's line.
+    """
+
+    log_masses: Array
+    means: Array
+    nodes: Array
+    owners: Array
+
+
+def adapted_rule(
+    integrand: Integrand, region: Region, density: Tilted, order: int, accuracy: float
+) -> Rule:
+    """A rule that integrates the density, and each feature under it, to about this accuracy."""
+    builder = _Builder(integrand, region, density, lobatto(order), accuracy)
+    d = len(region.window)
+    nodes = builder.integrate(np.empty((0, 1))).nodes
+    return Rule(
+        nodes[:d], nodes[d:-1], nodes[-1], builder.edges, builder.chords, builder.budget > 0
+    )
+
+
+class _Builder:
+    def __init__(
+        self, integrand: Integrand, region: Region, density: Tilted, panel: Panel, accuracy: float
+    ) -> None:
+        self.integrand, self.region, self.density = integrand, region, density
+        self.panel, self.accuracy, self.noise = panel, accuracy, 4 * density.noise + 1e-14
+        self.d = len(region.window)
+        self.budget = _BUDGETS[self.d == 1]
+        # The greatest panel mass so far on each axis, in logs: errors are judged against it.
+        self.peaks = [-1e300] * self.d
+        self.edges, self.chords = np.empty(0), region.chords
+
+    def integrate(self, earlier: Array) -> _Lines:
+        """Integrate over the remaining axes, at each column of the earlier coordinates."""
+        (axis, count), order = earlier.shape, self.panel.nodes.size
+        if axis == self.d:
+            table = self.integrand.in_frame(self.region.frame, earlier)
+            self.budget -= table.size + earlier.size
+            nodes = np.vstack([earlier, table, np.zeros(count)])
+            return _Lines(*self.density.evaluate(table), nodes, np.arange(count))
+        line, left, right = self._first_panels(earlier)
+        finished, edges, breaks = [], [], [np.empty((2, 0))]
+        for depth in range(_MOST_SPLITS + 1):
+            t = self.panel.spread_over(left, right)
+            inner = self.integrate(np.vstack([earlier[:, line.repeat(order)], t.ravel()]))
+            log_scales, integrals, failed, rough = self._judged(inner, left, right, axis)
+            failed &= (right - left > 1e3 * np.spacing(1 + np.abs(left))) & (depth < _MOST_SPLITS)
+            failed &= self.budget > 0
+            nodes, panels = inner.nodes, inner.owners // order
+            weights = np.outer((right - left) / 2, self.panel.weights).ravel()
+            nodes[-1] += np.log(weights)[inner.owners]
+            if failed.any():
+                kept = ~failed[panels]
+                nodes, panels = nodes[:, kept], panels[kept]
+            done = ~failed
+            finished.append((line[done], log_scales[done], integrals[:, done], nodes, line[panels]))
+            edges += [left, right]
+            if not failed.any():
+                break
+            line, left, right, rough = line[failed], left[failed], right[failed], rough[failed]
+            cut = (left + right) / 2
+            if rough.any() and (depth or self.d == 1):
+                cut[rough], sharp = self._breaks(earlier[:, line[rough]], left[rough], right[rough])
+                breaks.append(np.array([line, cut])[:, rough][:, sharp])
+            line, left, right = np.tile(line, 2), np.append(left, cut), np.append(cut, right)
+        if axis == 0:
+            self.edges = np.unique(np.concatenate(edges))
+        elif axis == self.d - 1 and len(breaks) > 1:
+            self._note_chords(earlier, np.hstack(breaks))
+        parts = (np.concatenate(part, axis=-1) for part in zip(*finished, strict=True))
+        return _summed(count, *(finished[0] if len(finished) == 1 else parts))
+
+    def _note_chords(self, earlier: Array, breaks: Array) -> None:
+        line, t = breaks[:, np.lexsort(breaks[::-1])]
+        short = np.flatnonzero((np.diff(line) == 0) & (np.diff(t) < 0.3) & (np.diff(t) > 1e-9))
+        middles = np.vstack([earlier[:, line[short].astype(int)], (t[short] + t[short + 1]) / 2])
+        self.chords = np.hstack([self.chords, middles])
+
+    def _first_panels(self, earlier: Array) -> tuple[Array, Array, Array]:
+        region, axis = self.region, len(earlier)
+        (low, high), ladder = region.window[axis], _FINE_KNOTS if self.d == 1 else _COARSE_KNOTS
+        knots = np.concatenate([[low, high], -ladder[ladder < -low], ladder[ladder < high]])
+        marks = region.marks[axis]
+        if axis:
+            u = region.frame.centre[axis] + region.frame.offsets(region.marks)[axis]
+            marks = region.frame.along(earlier, u)
+        if axis == self.d - 1 and self.chords.size:
+            from scipy.spatial import KDTree
+
+            nearest = KDTree(self.chords[:-1].T).query(earlier.T, 2, distance_upper_bound=0.2)[1]
+            marks = np.hstack([marks, np.append(self.chords[-1], low)[nearest]])
+        rows = np.empty((earlier.shape[1], knots.size + marks.shape[-1]))
+        rows[:, : knots.size], rows[:, knots.size :] = knots, marks
+        limits = np.clip(region.frame.limits(earlier), low, high)
+        rows = np.sort(np.clip(rows, limits[:, :1], limits[:, 1:]))
+        line, place = np.nonzero(np.diff(rows) > 1e-14)
+        return line, rows[line, place], rows[line, place + 1]
+
+    def _judged(self, inner: _Lines, left: Array, right: Array, axis: int) -> tuple[Array, ...]:
+        """Each panel's log scale and integrals, whether it fails, and whether it seems to kink."""
+        order, half = self.panel.nodes.size, (right - left) / 2
+        logs = inner.log_masses.reshape(-1, order)
+        shift = logs.max(axis=1, initial=-1e300)
+        values = np.empty((len(inner.means) + 1, *logs.shape))
+        np.exp(logs - shift[:, None], out=values[0])
+        np.multiply(inner.means.reshape(values[1:].shape), values[0], out=values[1:])
+        integrals, log_scales = values @ self.panel.weights, shift + np.log(half)
+        if self.accuracy == math.inf or not half.size:
+            return log_scales, integrals, *np.zeros((2, half.size), dtype=bool)
+        self.peaks[axis] = max(self.peaks[axis], (log_scales + np.log(integrals[0])).max())
+        shares = np.exp(log_scales - self.peaks[axis])
+        series = np.abs(values @ self.panel.to_series[:, [order // 2 - 1, order // 2, -2, -1]])
+        middle, last = series[..., 0] + series[..., 1], series[..., 2] + series[..., 3]
+        decay = last / (middle + 1e-300)
+        # The last terms bound the error of interpolation, which a cdf needs. If they fall fast,
+        # the integral is far better than that.
+        errors = last if self.d == 1 else last * np.minimum(10 * decay, 1) ** 2
+        sizes = np.abs(integrals)
+        allowed = self.accuracy / 3**axis * np.maximum((sizes * shares).max(axis=1), 1)[:, None]
+        # No split can remove the rounding in the exponent, or in the places of the nodes.
+        pull = np.abs(self.density.y * self.density.spread) @ sizes[1:] / sizes[0]
+        noise = self.noise + 4 * EPS * (pull + np.abs(shift)) + _NUDGE * (1 + np.abs(left)) / half
+        failing = (errors * shares > allowed) & (last > noise * (sizes + sizes[0]))
+        return log_scales, integrals, failing.any(axis=0), (failing & (decay > 0.03)).any(axis=0)
+
+    def _breaks(self, earlier: Array, left: Array, right: Array) -> tuple[Array, Any]:
+        """Where to cut each panel, and which cuts are at a jump or kink. The others bisect.
+
+        Second differences shrink with the square of the spacing, except across a break.
+        """
+        inner_axes = self.d - 1 - len(earlier)
+        steps = int(np.clip(2048 / left.size / 32**inner_axes, 8, 128))
+        grid, shrink = np.linspace(0, 1, steps + 1), steps / 2
+        nudge = _NUDGE * (1 + np.abs(left))
+        low, width = left + nudge, right - left - 2 * nudge
+        # A break this near an edge is not worth finding: panels are graded towards it.
+        margin = width / 200 if inner_axes else 3 * nudge
+        chased, sharp = np.arange(left.size), np.ones(left.size, dtype=bool)
+        first = np.zeros(left.size)
+        for turn in range(_MOST_SPLITS):
+            t = low[chased, None] + width[chased, None] * grid
+            inner = self.integrate(np.vstack([earlier[:, chased.repeat(grid.size)], t.ravel()]))
+            logs = np.where(inner.log_masses > -np.inf, inner.log_masses, -1e9)
+            bends = np.abs(np.diff(np.vstack([logs, inner.means]).reshape(-1, *t.shape), 2))
+            bends = bends.max(axis=0)
+            low[chased] += width[chased] * bends.argmax(axis=1) / steps
+            width[chased] /= shrink
+            first = first if turn else bends.max(axis=1)
+            sharp[chased] = 1.5 * shrink ** (1.5 * turn) * bends.max(axis=1) > first[chased]
+            at_left, at_right = low + width < left + margin, low > right - margin
+            chased = np.flatnonzero(sharp & ~at_left & ~at_right & (width > nudge / 4))
+            if not chased.size:
+                break
+        share = np.select([~sharp, at_left, at_right], [1 / 2, 1 / 8, 7 / 8], np.nan)
+        found = np.isnan(share)
+        return np.where(found, low + width / 2, left + share * (right - left)), found
+
+
+def _summed(
+    count: int, line: Array, log_scales: Array, integrals: Array, nodes: Array, owners: Array
+) -> _Lines:
+    """Add up the panels of each line."""
+    shift = np.full(count, -1e300)
+    np.maximum.at(shift, line, log_scales)
+    scaled = integrals * np.exp(log_scales - shift[line])
+    totals = np.array([np.bincount(line, row, count) for row in scaled])
+    return _Lines(shift + np.log(totals[0]), totals[1:] / (totals[0] + 1e-300), nodes, owners)

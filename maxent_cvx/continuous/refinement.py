@@ -1,0 +1,275 @@
+"""Solve on a rule, look beyond it, and refine until the certificate holds on a finer one."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..certificate import DEFAULT_TOL
+from ..errors import ConvergenceError, InfeasibleError
+from ..inputs import Array
+from ..solution import Solution
+from . import failures, proofs
+from .discrete import Discrete, log_total
+from .integrand import Integrand, Tilted
+from .landmarks import FIRST_WINDOW, first_region
+from .quadrature import Region, Rule, adapted_rule
+from .tails import Rays, Tails
+
+# Nodes to a panel: while a box is being located, to solve on, and to check on.
+ROUGH_ORDER, ORDER, CHECK_ORDER = 9, 15, 22
+# The default tolerance rises with the rounding in the features, but no further than this.
+LOOSEST_TOL = 1e-6
+_MOST_ROUNDS = 60
+_MOST_FAILED_CHECKS = 6
+# The check covers this much more of t than the rule that was solved on.
+_MARGIN = 0.3
+_BOTH_WAYS = np.array([[-1.0, 1.0]])
+
+
+class Fit(NamedTuple):
+    """A density, and its certified solution on the finer rule."""
+
+    density: Tilted
+    checked: Solution
+    region: Region
+    edges: Array
+    log_prior_total: float
+    details: dict[str, Any]
+
+
+def fit(integrand: Integrand, tol: float | None, settings: dict[str, Any]) -> Fit:
+    """The verified density. ``settings`` go to the core's solver."""
+    # Far from the mass, features overflow freely; such points are marked as unusable.
+    with np.errstate(all="ignore"):
+        return _Search(integrand, tol, settings).run()
+
+
+class _Search:
+    """The state of one solve: where to integrate, and the best density so far."""
+
+    def __init__(self, integrand: Integrand, tol: float | None, settings: dict[str, Any]) -> None:
+        self.integrand, self.given_tol, m = integrand, tol, integrand.m
+        self.tol = tol or DEFAULT_TOL
+        self.settings = {**settings, "tol": min(self.tol, DEFAULT_TOL)}
+        if not settings.get("polish", True):
+            self.settings["tol"] = self.tol
+        self.region = first_region(integrand)
+        self.rays = Rays(integrand, self.region.frame)
+        self.on_line = len(integrand.box) == 1
+        # Integrability fixes the signs of some multipliers, which opens one side of their rows.
+        self.bounds = integrand.bounds.copy()
+        self.opened: dict[int, str] = {}
+        self.density = Tilted(np.zeros(m), np.zeros(m), np.ones(m), 0.0)
+        self.start: Array | None = None
+        self.accuracy, self.rough = self.tol / 10, not self.on_line
+        self.step, self.growth = 0.7, 0.0
+        # The tails of the last solution. Once there is one, the problem is known to be feasible.
+        self.tails: Tails | None = None
+        self.failed_checks = self.failed_solves = self.iterations = 0
+
+    def run(self) -> Fit:
+        rule = self._first_rule()
+        for turn in range(1, _MOST_ROUNDS + 1):
+            nodes = Discrete(self.integrand, rule.t, rule.table, rule.log_weights)
+            self._learn_from(rule)
+            try:
+                result = self._advance(nodes)
+            except InfeasibleError as error:
+                result = None
+                self._object_to(nodes, np.asarray(error.ray))
+            if result is not None:
+                result.details.update(rounds=turn, nodes=nodes.t.shape[1])
+                return result
+            order, accuracy = (ROUGH_ORDER, 1e-4) if self.rough else (ORDER, self.accuracy)
+            accuracy = 1e-4 if self.growth else accuracy
+            rule = adapted_rule(self.integrand, self.region, self.density, order, accuracy)
+        raise failures.on_edge()
+
+    def _first_rule(self) -> Rule:
+        integrand, order = self.integrand, ROUGH_ORDER if self.rough else ORDER
+        rule = adapted_rule(integrand, self.region, self.density, order, math.inf)
+        failures.check_defined(integrand, rule.table, self.region.frame.to_x(rule.t))
+        # A feature that seems constant may be the indicator of a set between the nodes.
+        if (constant := np.flatnonzero(np.ptp(rule.table[:-1], axis=1) == 0)).size:
+            t = proofs.cloud(self.region)
+            differs = integrand.in_frame(self.region.frame, t)[constant] != rule.table[constant, :1]
+            if differs.any():
+                self._include(t[:, differs.argmax(axis=1)[differs.any(axis=1)]])
+                return adapted_rule(integrand, self.region, self.density, order, math.inf)
+        return rule
+
+    def _advance(self, nodes: Discrete) -> Fit | None:
+        """One round: the answer, or None after preparing a better rule."""
+        try:
+            found, tails = self._solve(nodes)
+        except ConvergenceError as error:
+            return self._recover(nodes, error)
+        if self.density.noise > 0.1:
+            # Multipliers that outgrow floating point are a ray, to targets on the edge.
+            self.tails = None
+            raise InfeasibleError("", self.density.y / np.abs(self.density.y).max())
+        self.start, self.tails = self.density.y, tails
+        if tails.inside and not self.rough:
+            if (result := self._check(found, tails)) is not None:
+                return result
+        window = self.region.window
+        if tails.falling:
+            self.step, self.growth = 0.7, 0.0
+            window = _union(window, tails.needed + _BOTH_WAYS * 0.1 * (not tails.inside))
+        else:
+            window = self._grown(tails)
+        if self.on_line and not tails.falling:
+            # Following mass that may be escaping would lose the detail near the centre.
+            self.region = replace(self.region, window=window)
+        else:
+            moved = self._reframe(nodes, found.weights, window)
+            self.rough = not self.on_line and (moved or not tails.falling)
+        return None
+
+    def _solve(self, nodes: Discrete) -> tuple[Solution, Tails]:
+        """Solve on the nodes, keeping to multipliers that are integrable if any will do."""
+        found, self.density, tails = self._attempt(nodes, self.bounds, self.start)
+        if not tails.falling and self._open_dominant_rows():
+            found, self.density, tails = self._attempt(nodes, self.bounds, self.density.y)
+        # A multiplier that should be zero is left at 1e-16, which is enough to diverge.
+        bounds, density, latest = self.bounds.copy(), self.density, tails
+        while not latest.falling and density.y.any():
+            pull = density.y * (self.rays.table[:-1, latest.worst] - density.centre)
+            culprit = np.where(density.y != 0, pull, np.inf).argmin()
+            if abs(density.y[culprit]) * density.spread[culprit] > 1e-2 * (
+                np.abs(density.y) @ density.spread + 1e-3
+            ):
+                break
+            bounds[:, culprit] = -np.inf, np.inf
+            trial, density, latest = self._attempt(nodes, bounds, density.y)
+            if not nodes.judge(self.bounds, density, trial, self._tol(density)).certificate.ok:
+                break
+            found, self.density, tails = trial, density, latest
+        return found, tails
+
+    def _attempt(
+        self, nodes: Discrete, bounds: Array, start: Array | None
+    ) -> tuple[Solution, Tilted, Tails]:
+        found, density = nodes.solve(bounds, start, self.settings)
+        self.iterations += found.iterations
+        optional = np.isinf(self.bounds).all(axis=0)
+        tails = Tails(self.rays, density, self.region.window, optional, self.tol / 1e3)
+        return found, density, tails
+
+    def _open_dominant_rows(self) -> bool:
+        """Drop each bound whose multiplier would have a sign that makes the integral diverge."""
+        changed = False
+        while True:
+            bounded, before = np.isfinite(self.bounds).any(axis=0), self.bounds.copy()
+            for row, sign, ray in self.rays.dominant(self.density.spread, bounded):
+                self.bounds[int(sign < 0), row] = -sign * np.inf
+                self.opened.setdefault(row, self.rays.towards(ray))
+            if np.array_equal(before, self.bounds):
+                return changed
+            changed = True
+
+    def _tol(self, density: Tilted) -> float:
+        return self.given_tol or min(max(DEFAULT_TOL, density.noise), LOOSEST_TOL)
+
+    def _check(self, found: Solution, tails: Tails) -> Fit | None:
+        """Judge the density on a wider rule of higher order, adapted to it afresh."""
+        integrand, density, tol = self.integrand, self.density, self._tol(self.density)
+        region = replace(self.region, window=self.region.window + _BOTH_WAYS * _MARGIN)
+        rule = adapted_rule(integrand, region, density, CHECK_ORDER, self.accuracy / 2)
+        self._learn_from(rule)
+        nodes = Discrete(integrand, rule.t, rule.table, rule.log_weights)
+        checked = nodes.judge(integrand.bounds, density, found, tol)
+        if checked.certificate.ok and rule.complete and not tails.endless.any():
+            total = log_total(nodes.table[-1] + nodes.log_weights)
+            return Fit(density, checked, region, rule.edges, total, {"iterations": self.iterations})
+        if self.opened and nodes.judge(self.bounds, density, found, tol).certificate.ok:
+            moments = nodes.table[:-1] @ checked.weights
+            low, high = integrand.bounds
+            misses = np.abs(moments - np.clip(moments, low, high)) / density.spread
+            misses[tails.endless] = np.inf
+            row = max(self.opened, key=misses.__getitem__)
+            if misses[row] > 100 * tol:
+                moment = np.round(moments[row] / density.spread[row], 7) * density.spread[row] + 0.0
+                raise failures.unattained(
+                    integrand, row, self.opened[row], None if tails.endless[row] else moment
+                )
+        # A large miss means that the check found a new peak, which the next rule will have.
+        near = checked.certificate.worst < 1e-3
+        self.failed_checks += near
+        self.accuracy /= 10 if near and self.failed_checks > self.on_line else 1
+        if self.failed_checks == _MOST_FAILED_CHECKS or not rule.complete:
+            raise failures.unverified(checked, density, rule)
+        return None
+
+    def _grown(self, tails: Tails) -> Array:
+        """The next window for a density that rises outside this one, unless it always will."""
+        window, bounded = self.region.window, np.isfinite(self.bounds).any(axis=0)
+        for end in tails.open_ends:
+            if self.rays.unrestrained(end, bounded):
+                raise failures.spreading(self.rays, end)
+        farthest = window + _BOTH_WAYS * self.step
+        wider = _union(window, np.clip(tails.needed, farthest[:, :1], farthest[:, 1:]))
+        self.growth += self.step
+        self.step *= 1.5
+        stuck = tails.open_ends.size and np.allclose(wider, window)
+        if stuck or self.growth > (200 if self.on_line else 12):
+            raise failures.escaping(self.integrand, self.rays, tails, self.density)
+        return wider
+
+    def _reframe(self, nodes: Discrete, weights: Array, window: Array) -> bool:
+        """Move to the frame of the weights if this one suits them badly, and say whether it did."""
+        region, old, d = self.region, self.region.frame, len(window)
+        frame = old.fitted(nodes.t, weights, np.exp(nodes.log_weights / d))
+        if frame is old:
+            self.region = replace(self.region, window=window)
+            return False
+        sizes = np.abs(self.density.evaluate(nodes.table)[1]).max(axis=0, initial=1)
+        t = old.converted(nodes.t[:, weights * sizes > self.tol / 1e3], frame)
+        extent = np.column_stack([t.min(axis=1), t.max(axis=1)]) + (window - self.region.window)
+        window = _union(extent, _BOTH_WAYS * FIRST_WINDOW)
+        self.region = Region(
+            frame, window, *(old.converted(t, frame) for t in (region.marks, region.chords))
+        )
+        self.rays = Rays(self.integrand, frame)
+        return True
+
+    def _object_to(self, nodes: Discrete, ray: Array) -> None:
+        """Raise the proof if it holds everywhere. If not, put nodes where it fails."""
+        verdict = proofs.examine(nodes, self.region, self.rays, self.bounds, ray)
+        if isinstance(verdict, InfeasibleError):
+            raise (verdict if self.tails is None else failures.on_edge()) from None
+        self._include(verdict.points)
+        logs = -verdict.y @ nodes.table[:-1]
+        self.density = nodes.tilted(verdict.y, np.exp(logs - log_total(logs)))
+        self.rough = not self.on_line
+
+    def _recover(self, nodes: Discrete, error: ConvergenceError) -> None:
+        """Refine around the last iterate of a solve that failed, since the rule may be at fault."""
+        if self.tails is not None and self.growth > 8:
+            raise failures.escaping(self.integrand, self.rays, self.tails, self.density) from None
+        self.failed_solves += 1
+        if self.failed_solves > 3 or error.y is None or error.weights is None:
+            raise error
+        self.density, self.start = nodes.tilted(error.y, error.weights), error.y
+        self._reframe(nodes, error.weights, self.region.window)
+
+    def _include(self, points: Array) -> None:
+        region = self.region
+        extent = np.column_stack([points.min(axis=1) - 0.5, points.max(axis=1) + 0.5])
+        marks = np.hstack([region.marks, points if self.on_line else points[:, :1]])
+        self.region = replace(region, window=_union(region.window, extent), marks=marks)
+
+    def _learn_from(self, rule: Rule) -> None:
+        """On a line, later rules only add panels, so no jump or peak is found twice."""
+        marks = rule.edges[None] if self.on_line and rule.complete else self.region.marks
+        self.region = replace(self.region, marks=marks, chords=rule.chords)
+
+
+def _union(first: Array, second: Array) -> Array:
+    return np.column_stack(
+        [np.minimum(first[:, 0], second[:, 0]), np.maximum(first[:, 1], second[:, 1])]
+    )

@@ -1,0 +1,129 @@
+"""What a density does outside the window that a rule covers, seen along rays to the limit."""
+
+from __future__ import annotations
+
+import math
+from functools import cache, cached_property
+from itertools import product
+
+import numpy as np
+
+from ..inputs import Array, Mask
+from .coordinates import Frame
+from .integrand import Integrand, Tilted, usable
+
+_RUNGS = np.concatenate([np.arange(0, 4, 0.05), 4 * 1.04 ** np.arange(130)])
+# A prior that falls this far and then reads zero has underflowed, not ended.
+_UNDERFLOW = 200.0
+
+
+@cache
+def _directions(d: int) -> Array:
+    return np.array([way for way in product((-1, 0, 1), repeat=d) if any(way)]).T
+
+
+class Rays:
+    """The table along rays from a frame's centre. Arrays end in the axes (ray, rung)."""
+
+    def __init__(self, integrand: Integrand, frame: Frame) -> None:
+        d = len(frame.axes)
+        free = _directions(d)[:, :, None] * _RUNGS
+        self.frame, self.shape = frame, free.shape[1:]
+        self.t = frame.clipped(free.reshape(d, -1))
+        self.table = integrand.in_frame(frame, self.t)
+        self.usable = usable(self.table).reshape(self.shape)
+        # The last point of each ray at which anything is known, as an index into the table.
+        last = _RUNGS.size - 1 - self.usable[:, ::-1].argmax(axis=1)
+        self.ends = np.arange(len(last)) * _RUNGS.size + last
+
+    @cached_property
+    def cut_off(self) -> Mask:
+        """The rays that end where floating point does, short of the support's own end."""
+        table, ends = self.table, self.ends
+        at_top = ends % _RUNGS.size == _RUNGS.size - 1
+        beyond = table[-1, np.where(at_top, ends, ends + 1)]
+        peak = np.max(table[-1], where=self.usable.ravel(), initial=-np.inf)
+        prior_ends = (beyond == -np.inf) & (table[-1, ends] > peak - _UNDERFLOW)
+        warped = np.array([[axis.warped] for axis in self.frame.axes])
+        t, unclipped = self.t[:, ends], np.abs(self.t[:, ends]) == _RUNGS[-1]
+        at_wall = at_top & ~(unclipped | (warped & (_directions(len(t)) != 0))).any(axis=0)
+        return np.asarray(~prior_ends & ~at_wall & self.usable.any(axis=1))
+
+    def dominant(self, spread: Array, rows: Mask) -> list[tuple[int, float, int]]:
+        """Each row that outgrows the prior and all other rows on a ray, its sign and the ray.
+
+        With the wrong sign, however small, its multiplier makes the integral diverge.
+        """
+        found = []
+        for ray in np.flatnonzero(self.cut_off & rows.any()):
+            span = slice(ray * _RUNGS.size, self.ends[ray] + 1)
+            distance = np.abs(self.t[:, span]).max(axis=0)
+            points = span.start + np.searchsorted(distance, distance[-1] * np.array([0.5, 0.75, 1]))
+            table = self.table[:, points]
+            sizes = np.abs(table[:-1]) / spread[:, None] * rows[:, None]
+            row = int(sizes[:, -1].argmax())
+            others = np.delete(sizes, row, axis=0).sum(axis=0) + np.abs(table[-1]) + 1
+            half, most, end = sizes[row] / others
+            if half < most < end and end > 1.8 * half and abs(np.sign(table[row]).sum()) == 3:
+                found.append((row, float(np.sign(table[row, -1])), int(ray)))
+        return found
+
+    def unrestrained(self, end: int, rows: Mask) -> bool:
+        """Whether, on the ray to this end, the prior does not decay and these rows stay bounded."""
+        span = slice(end - end % _RUNGS.size, end + 1)
+        table, distance = self.table[:, span], np.abs(self.t[:, span]).max(axis=0)
+        sizes = np.abs(table[:-1][rows])
+        # On a warped axis it is sinh(t) that is the logarithm of the distance.
+        outer = distance > distance[-1] - 0.7 if distance[-1] < 20 else distance > distance[-1] / 2
+        far, near = sizes[:, outer].max(axis=1, initial=0), sizes[:, ~outer].max(axis=1, initial=0)
+        return bool((far <= 1.1 * near).all() and table[-1, -1] >= table[-1, outer.argmax()] - 1e-6)
+
+    def towards(self, ray: int) -> str:
+        """Where a ray leads, in words."""
+        ways = _directions(len(self.t))[:, ray]
+        return ", ".join(
+            f"{name} → {axis.high if way > 0 else axis.low:g}".replace("inf", "∞")
+            for name, axis, way in zip("xyz", self.frame.axes, ways, strict=False)
+            if way
+        )
+
+
+class Tails:
+    """Where on the rays a density, or a feature under it, is more than negligible.
+
+    Attributes
+    ----------
+    needed : ndarray of shape (d, 2)
+        The window that holds all such points.
+    falling : bool
+        Whether the density only falls outside the present window, and dies away.
+    endless : ndarray of shape (m,)
+        The optional rows whose integrals do not converge. They are not counted in the above.
+    worst : int
+        The point outside the window that matters most, as an index into the rays' table.
+    """
+
+    def __init__(
+        self, rays: Rays, density: Tilted, window: Array, optional: Mask, negligible: float
+    ) -> None:
+        logs, features = density.evaluate(rays.table)
+        floor, ends = math.log(negligible), rays.ends[rays.cut_off]
+        self.endless = optional & (logs[ends] + np.log(np.abs(features[:, ends])) > floor).any(1)
+        sizes = np.abs(features[~self.endless]).max(axis=0, initial=1)
+        levels = logs + np.log(sizes)
+        # Between two rungs a narrow peak can rise by about as much as it falls to either.
+        before, here, after = (levels.reshape(rays.shape)[:, i : i - 2 or None] for i in range(3))
+        peaks = (here > before) & (here > after) & (np.minimum(before, after) > -np.inf)
+        here += np.where(peaks, np.maximum(here - before, here - after) / 4, 0)
+
+        live = levels > floor
+        outside = ((rays.t < window[:, :1]) | (rays.t > window[:, 1:])).any(axis=0)
+        reached = live.reshape(rays.shape).copy()
+        reached[:, 1:] |= reached[:, :-1]
+        t = rays.t[:, reached.ravel()]
+        self.needed = np.column_stack([t.min(axis=1, initial=0), t.max(axis=1, initial=0)])
+        self.inside = not (live & outside).any() and not live[ends].any()
+        self.worst = int(np.where(outside & live, levels, -np.inf).argmax())
+        self.open_ends = ends[live[ends]]
+        rising = np.diff(levels.reshape(rays.shape), prepend=np.inf).ravel() > 0
+        self.falling = not self.open_ends.size and not (rising & live & outside).any()
