@@ -68,10 +68,11 @@ class Terms:
         self.quadratic = self.ridge is not None or bool(self.couplings)
         # Without kinks, Newton's step is one linear solve.
         self.smooth = (
-            (lo is hi or bool(np.all(self.equal)))
+            (lo is hi or not np.count_nonzero(lo != hi))
             and self.cap is None
             and not (self.balls or self.custom)
         )
+        self.only_bounds = not self.smooth and all(block.distortion is None for block in blocks)
 
     @cached_property
     def custom_rows(self) -> Mask:
@@ -150,7 +151,7 @@ class Terms:
 
     def support(self, y: Array, low: Array, high: Array) -> Any:
         """The kinked pieces at an allowed ``y``, custom rows aside."""
-        bound = low if low is high else np.where(y > 0, high, np.where(y < 0, low, 0))
+        bound = low if low is high else np.where(y, np.where(y > 0, high, low), 0.0)
         if self.custom:
             bound = np.where(self.custom_rows, 0, bound)
         total = np.vecdot(y, bound)

@@ -141,19 +141,18 @@ class _Run:
         # Rounding, or a cone solver's accuracy, can keep the decrement from reaching its goal.
         goal = 1e-7 if self.terms.custom else 0.0
         for point in iterates(form, self.terms, y, self.order, guess, tol):
-            decrement, value = point.decrement, self._dual_value(point)
-            if point.y is y and self.steps == 0 and not value <= 1e-6 and y.any():
+            decrement = point.decrement
+            if self.steps == 0 and np.count_nonzero(y) and not self._dual_value(point) <= 1e-6:
                 # Worse than y = 0: a sample that missed a heavy tail, or a poor warm start.
                 return self.form, np.zeros_like(y)
             falling = decrement < 0.4 * best
+            value = 0.0 if falling else self._dual_value(point)
             idle = 0 if falling or value < lowest - 1e-10 * (1 + abs(value)) else idle + 1
             slow, blind = slow + (not falling), blind + point.blind
             best, lowest = min(best, decrement), min(lowest, value)
             near = point.residual <= max(tol, goal) or (idle >= 2 and point.residual <= 1e3 * tol)
             converged = near and decrement <= max(10 * tol, goal)
-            check = (
-                slow and not falling and slow % _PATIENCE == 0
-            ) or value < -1 - form.divergence.ceiling
+            check = not falling and (slow % _PATIENCE == 0 or value < -1 - form.divergence.ceiling)
             if not converged and (check or blind == 2):
                 blind += blind == 2
                 if (remedy := self._remedy(point)) is not None:

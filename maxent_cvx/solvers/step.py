@@ -37,6 +37,9 @@ def newton_step(
 
     None means that the cone solver failed on a custom distortion.
     """
+    if terms.only_bounds and y.ndim == 1 and not isinstance(hessian, MatrixFree):
+        if step := _step_within_bounds(terms, hessian, y, low, high):
+            return step
     model = _with_quadratics(terms, hessian)
     model_low, model_high = terms.shifted(y, low, high)
     if terms.smooth:
@@ -71,6 +74,29 @@ def newton_step(
     if terms.quadratic:
         gain -= np.vecdot(direction, terms.quadratic_times(y + point)) / 2
     return Step(direction, fall, np.fmax(gain, 0), settled)
+
+
+def _step_within_bounds(
+    terms: Terms, hessian: Array, y: Array, low: Array, high: Array
+) -> Step | None:
+    """Guess which hard inequalities bind and solve for those, at half the general step's cost."""
+    scaled = y * hessian.diagonal()
+    upper, lower = scaled > high, (scaled <= low) | terms.equal
+    for _ in range(_QUICK_ROUNDS):
+        binding = upper | lower
+        rows, direction = binding.nonzero()[0], np.where(binding, 0.0, -y)
+        if rows.size:
+            wanted = np.where(upper, high, low) + hessian @ direction
+            square = hessian.take(rows, 0).take(rows, 1)
+            direction[rows] = curvature.solve(square, -wanted[rows], 0.0)
+        fall, point = hessian @ direction, y + direction
+        # A bound lets go when its multiplier changes sign, and binds when the step crosses it.
+        above = np.where(binding, upper & (point >= 0), -fall > high)
+        below = np.where(binding, lower & (point <= 0), -fall < low)
+        if not np.count_nonzero(((above | below) != binding) > terms.equal):
+            return Step(direction, fall, max(terms.support(y, low, high) + fall @ y, 0.0))
+        upper, lower = above, below | terms.equal
+    return None
 
 
 def _with_quadratics(terms: Terms, hessian: Hessian) -> Hessian:
