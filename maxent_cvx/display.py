@@ -154,9 +154,10 @@ def _moment_lines(label: str, statement: Constraint, unknown: str) -> Iterator[L
         moment = moment + " - " + _residual(label)
     lo, hi = map(np.ravel, np.broadcast_arrays(statement.lo, statement.hi))
     senses = (lo != hi) * (1 + np.isinf(lo) + 2 * np.isinf(hi))
+    labels = None if statement.scalar else statement.labels
     for sense in np.unique(senses):
         rows = np.flatnonzero(senses == sense)
-        yield Line(relation(moment, lo[rows], hi[rows]), _remark(rows, lo.size, statement.labels))
+        yield Line(relation(moment, lo[rows], hi[rows]), _remark(rows, lo.size, labels))
 
 
 def _remark(rows: Any, size: int, labels: Sequence[Hashable] | None) -> str:
