@@ -117,9 +117,7 @@ def plus(hessian: Hessian, extra: Array) -> Hessian:
 def solve(hessian: Hessian, rhs: Array, accuracy: float) -> Array:
     """``inv(H) rhs``. Only a matrix-free solve stops at the given relative accuracy."""
     if isinstance(hessian, MatrixFree):
-        return conjugate_gradients(
-            hessian.__matmul__, hessian.diagonal(), rhs, accuracy, hessian.budget()
-        )
+        return _conjugate_gradients(hessian, rhs, accuracy)
     if rhs.ndim == 1:
         # Cholesky does not mind the units of the rows.
         _, solution, failed = _lapack().dposv(hessian, rhs)
@@ -137,25 +135,20 @@ def solve_general(system: Array, rhs: Array) -> Array:
     return np.linalg.solve(system, rhs[..., None])[..., 0]
 
 
-def conjugate_gradients(
-    apply: Callable[[Array], Array],
-    scale: Array,
-    rhs: Array,
-    accuracy: float,
-    budget: Any = range(400),
-) -> Array:
-    """Solve a positive semidefinite system whose diagonal is about ``scale``.
+def _conjugate_gradients(hessian: MatrixFree, rhs: Array, accuracy: float) -> Array:
+    """Solve a positive semidefinite system, preconditioned by its diagonal.
 
     Every iterate is a descent direction with ``x'H x = x'rhs``. So unlike SciPy's routine, this
     one can hand back its last at the `deadline`, or where rounding leaves no curvature.
     """
+    scale = hessian.diagonal()
     solution, residual, search = np.zeros_like(rhs), rhs, rhs / scale
     size = residual @ search
     goal = accuracy**2 * size
-    for _ in budget:
+    for _ in hessian.budget():
         if not size > goal:
             break
-        product = apply(search)
+        product = hessian @ search
         if not (bend := search @ product) > 0:
             return solution if solution.any() else search
         solution += size / bend * search

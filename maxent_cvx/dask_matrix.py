@@ -11,7 +11,7 @@ import dask
 import dask.array as da
 import numpy as np
 
-from .inputs import Array, is_dask, is_sparse
+from .inputs import Array, is_dask
 from .matrix import Matrix
 from .threads import serial_blas
 
@@ -86,7 +86,6 @@ def _results(
     kernel: Callable[..., T], centre: Array, pieces: list[Any], *vectors: Any
 ) -> Iterator[T]:
     """The kernel on each cache-sized block of one task. Dask supplies the threads."""
-    pieces = [piece.toarray() if is_sparse(piece) else piece for piece in pieces]
     local = Matrix(pieces).centred(centre)
     with np.errstate(all="ignore"), serial_blas():
         for span in local.spans:

@@ -1,0 +1,74 @@
+"""Sparse rows"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+from scipy.optimize import minimize
+
+import maxent_cvx as mx
+
+from .. import data
+from ..harness import Job
+
+# Both sides stop once every moment is within this share of its target. L-BFGS-B cannot get
+# much nearer, because its line search runs out of digits.
+TOL = 1e-6
+
+
+def jobs(quick: bool, seed: int) -> Iterator[Job]:
+    k, m = (20_000, 500) if quick else (1_000_000, 20_000)
+    rows = data.sparse_rows(k, m, seed)
+    for layout, tilt in (("csc", "weak"), ("csr", "weak"), ("csr", "strong")):
+        case = data.plant(rows.asformat(layout), seed, tilt=tilt)
+        yield Job(
+            f"{k:,} x {m:,}, 8 entries an outcome, {layout.upper()}, {tilt} tilt",
+            partial(_ours, case),
+            {
+                "L-BFGS-B": partial(_lbfgsb, case, scaled=False),
+                "L-BFGS-B with scaled rows": partial(_lbfgsb, case, scaled=True),
+            },
+            partial(_residual, case),
+            target=2,
+            accuracy=TOL,
+        )
+
+
+def _residual(case: data.Case, w: np.ndarray) -> float:
+    return float(np.abs(case.A @ w / case.b - 1).max())
+
+
+def _ours(case: data.Case) -> np.ndarray:
+    # The certificate measures a miss by the mean absolute deviation, at most twice the mean.
+    return mx.Problem.from_arrays(case.A, case.b, case.prior).solve(tol=TOL / 2).weights
+
+
+def _lbfgsb(case: data.Case, *, scaled: bool) -> np.ndarray:
+    """Minimise the dual until the residual is met, for at most 300 evaluations.
+
+    Dividing each row by the root of its target is a diagonal preconditioner that costs nothing.
+    """
+    A, b, log_prior = case.A, case.b, np.log(case.prior)
+    unit = np.sqrt(b) if scaled else 1.0
+    last = {}
+
+    def dual(z: np.ndarray) -> tuple[float, np.ndarray]:
+        y = z / unit
+        exponent = log_prior - y @ A
+        peak = exponent.max()
+        w = np.exp(exponent - peak)
+        mass = w.sum()
+        w /= mass
+        gradient = b - A @ w
+        last.update(w=w, residual=np.abs(gradient / b).max())
+        return peak + np.log(mass) + b @ y, gradient / unit
+
+    def stop_when_met(_: np.ndarray) -> None:
+        if last["residual"] <= TOL:
+            raise StopIteration
+
+    options = {"ftol": 0, "gtol": 0, "maxfun": 300}
+    minimize(dual, 0 * b, jac=True, method="L-BFGS-B", callback=stop_when_met, options=options)
+    return last["w"]
