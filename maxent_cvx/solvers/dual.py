@@ -15,11 +15,12 @@ from ..certificate import DEFAULT_TOL, Verdict, certify
 from ..divergences import Tilt
 from ..errors import ConvergenceError
 from ..form import Form
-from ..inputs import Array
+from ..inputs import EPS, Array
 from ..solution import Solution, solution
 from ..terms import Terms
 from ..threads import serial_blas
 from . import conflicts, starts
+from .annealing import annealed
 from .newton import Iterate, iterates
 from .rays import Hull, Proof
 from .watch import Watch
@@ -103,7 +104,7 @@ class _Run:
         self.faces: list[Array] = []
         self.steps = 0
         self.whitenings = 0
-        self.jumped = False
+        self.jumped = self.annealed = False
 
     @cached_property
     def hull(self) -> Hull:
@@ -170,7 +171,9 @@ class _Run:
                         point.form, point.y, point.tilt, verdict
                     )
             if self.steps >= self.options.max_iter:
-                raise self._failure(point.form, point.y, f"reached max_iter={self.steps}")
+                raise self._failure(
+                    point.form, point.y, f"reached max_iter={self.options.max_iter}"
+                )
             if self.watch.remaining < 0:
                 raise self._failure(point.form, point.y, "reached its time_limit")
             if idle >= _STALLED:
@@ -203,6 +206,10 @@ class _Run:
         if not self.hull.hard.all() and not self.jumped:
             y = starts.past_pressed_rows(point, self.terms, self.hull.pressed)
             self.jumped = y is not None
+        slow = self.steps >= 2 * _PATIENCE and point.decrement > 1e-5
+        if y is None and slow and not self.annealed and not self.hull.hard.all():
+            y, spent = annealed(self.form, point.y, self.order, self.watch)
+            self.steps, self.annealed = self.steps + spent, spent > 0
         if y is None and point.blind and point.decrement < 1 and self.whitenings < 3:
             self.whitenings += 1
             y = starts.whitened(point, self.tol)
@@ -269,6 +276,8 @@ def unverified(
         if solver == "NEWTON"
         else "Use the default solver, or pass tighter options to this one."
     )
+    if np.abs(y) @ verdict.scale * EPS > 0.1 * certificate.tol:
+        remedy = "The multipliers are so large that rounding blurs w. Lower sigma, or raise tol."
     return ConvergenceError(
         f"{solver} gave no verified answer ({details['status']}): "
         f"{failed or 'it had not converged'} against tol {certificate.tol:g}. {remedy}",
