@@ -320,6 +320,8 @@ class ReversedEntropy(Divergence):
         height = math.exp(_falling_root(surplus, 0.0))
         moved = weights[empty] - self.anchor
         cost = self.value(weights) + scores @ weights + moved @ moved / (2 * self.stiffness)
+        # With the simplex's own term, rounding in the total barely moves the value.
+        cost += (height - least) * (weights.sum() - 1)
         tilt = _weighted_tilt(matrix, order, -cost, height - least, weights, bend)
         if empty.size:
             tilt.defect = np.abs(np.minimum(weights[empty], spare_above + height)).max()

@@ -84,6 +84,11 @@ def as_table(data: Any, what: str, order: Literal["C", "F"] = "C") -> Any:
         if is_dask(data):
             if any(math.isnan(size) for size in data.shape):
                 raise ValueError(f"{what} has chunks of unknown size; call compute_chunk_sizes().")
+            if is_sparse(data._meta) or hasattr(data._meta, "filled"):
+                raise TypeError(
+                    f"{what} is a Dask array of {type(data._meta).__name__} chunks. Pass sparse "
+                    "data as one SciPy array, and fill in or remove masked values."
+                )
             return data
         if math.prod(data.shape) > BLOCK_ENTRIES and data.ndim == 2:
             return data
