@@ -14,16 +14,22 @@ import numpy as np
 from ..certificate import DEFAULT_TOL, Certificate, Verdict
 from ..cones import solve_quietly
 from ..divergences import Tilt
-from ..errors import ConvergenceError
+from ..errors import ConvergenceError, InfeasibleError
 from ..form import Form
 from ..inputs import Array
 from ..solution import Solution, solution
 from . import dual, extras
 from .audit import judged
-from .formulation import Formulation
+from .conditioning import conditioned
+from .formulation import Answer
 from .watch import Watch
 
-Answer = tuple[Array, Array, Array | None]
+# If polishing moves the weights further than this in l1, it has done the solving.
+MOST_POLISH = 1e-2
+# Unpolished weights must be within this many times tol of the ones that Newton's method finds.
+_AGREEMENT = 5
+# The powers of k by which to multiply the weights: a solver that breaks down tries the next.
+_POWERS = {"CLARABEL": (0.0, 0.5), "ECOS": (0.5, 1.0, 0.0), "SCS": (1.0,)}
 
 
 def solve(
@@ -34,29 +40,41 @@ def solve(
     return concluded(form, solver, answer, details, tol, polish, watch)
 
 
+def installed(solver: str) -> bool:
+    """Whether CVXPY can call this solver."""
+    return solver in cp.installed_solvers()
+
+
 def raw_answer(
     form: Form, solver: str, polish: bool, watch: Watch, options: dict[str, Any]
 ) -> tuple[Answer | None, dict[str, Any]]:
     """The solver's own weights and duals, unverified, and what it reported."""
-    if solver not in cp.installed_solvers():
+    if not installed(solver):
         raise ValueError(f"{solver} is not installed. Install the {solver.lower()} package.")
-    started = time.perf_counter()
-    model = Formulation(form, solver)
-    problem = model.problem()
-    settings = _settings(solver, form.matrix.k, polish, watch.remaining) | options
-    status = solve_quietly(problem, solver, settings)
-    elapsed = time.perf_counter() - started
-    details = reported(problem, status)
-    details["build_time"] = elapsed - (details["solve_time"] or elapsed)
-    details["solve_time"] = elapsed - details["build_time"]
+    started, build_time = time.perf_counter(), 0.0
+    for power in _POWERS[solver]:
+        begun = time.perf_counter()
+        model = conditioned(form, solver, power)
+        settings = _settings(solver, form.matrix.k, polish, watch.remaining) | options
+        stated = time.perf_counter()
+        status = solve_quietly(model.problem, solver, settings)
+        build_time += stated - begun + (model.problem.compilation_time or 0)
+        if not status.startswith(("solver_error", "unbounded")):
+            break
+    times = {"build_time": build_time, "solve_time": time.perf_counter() - started - build_time}
+    details = reported(model.problem) | times | {"status": status}
     return (model.answer() if status.startswith(("optimal", "user_limit")) else None), details
 
 
-def reported(problem: cp.Problem, status: str) -> dict[str, Any]:
+def reported(problem: cp.Problem) -> dict[str, Any]:
     """What CVXPY knows about the last solve."""
     stats = problem.solver_stats
-    seconds = (stats.solve_time or 0) + (stats.setup_time or 0) if stats else None
-    return {"status": status, "iterations": (stats and stats.num_iters) or 0, "solve_time": seconds}
+    return {
+        "status": problem.status,
+        "iterations": (stats and stats.num_iters) or 0,
+        "build_time": problem.compilation_time,
+        "solve_time": stats and stats.solve_time,
+    }
 
 
 def _settings(solver: str, k: int, polish: bool, seconds: float) -> dict[str, Any]:
@@ -65,16 +83,18 @@ def _settings(solver: str, k: int, polish: bool, seconds: float) -> dict[str, An
     if solver == "ECOS":
         if limited:
             raise ValueError("ECOS has no time limit. Pass max_iters, or use another solver.")
-        return {"max_iters": 200} | ({} if polish else {"abstol": 1e-10, "reltol": 1e-10})
+        accuracy = 1e-6 if polish else 1e-10
+        return {"max_iters": 200, "abstol": accuracy, "reltol": accuracy, "feastol": accuracy}
     if solver == "SCS":
-        accuracy, work = (1e-4, 2_000_000) if polish else (1e-8, 20_000_000)
-        settings = {"max_iters": int(np.clip(work // k, 200, 50_000))}
+        accuracy, work = (1e-5, 2_000_000) if polish else (1e-8, 5_000_000)
+        settings: dict[str, Any] = {"max_iters": int(np.clip(work // k, 1000, 50_000))}
         settings |= dict.fromkeys(("eps_abs", "eps_rel"), accuracy)
         return settings | ({"time_limit_secs": max(seconds, 1e-6)} if limited else {})
     accuracy = 1e-6 if polish else 1e-11
     settings = dict.fromkeys(("tol_gap_abs", "tol_gap_rel", "tol_feas"), accuracy)
     # Shorter steps keep Clarabel from stalling at the edge of the exponential cones.
     settings |= {"max_iter": 200, "max_step_fraction": 0.8, "accept_unknown": True}
+    settings |= {"iterative_refinement_enable": not polish}
     return settings | ({"time_limit": max(seconds, 1e-6)} if limited else {})
 
 
@@ -88,46 +108,106 @@ def concluded(
     watch: Watch | None = None,
 ) -> Solution:
     """Turn whatever a solver gave into a verified solution or the right error."""
-    polish = polish and not form.extras
-    # Newton's method settles whether the rows are infeasible or on the boundary, with a proof.
-    start = answer[1] if answer and not form.extras else None
-    refined = None
-    with suppress(*(() if polish and answer else (ConvergenceError,))):
-        rows_only = replace(form, extras={})
-        refined = dual.solve(rows_only, tol if polish else DEFAULT_TOL, start, watch=watch)
+    polish = polish and not form.extras and answer is not None
+    exact = _exact(form, answer, tol, watch) if polish else _exact(form, answer, DEFAULT_TOL)
     if answer is None:
         raise (form.extras and extras.clash(form)) or ConvergenceError(
             f"{solver} gave no answer ({details['status']}), and there is no proof that the "
-            "problem is infeasible. Use the default solver, or pass other options to this one.",
+            "problem is infeasible. Try another solver, or pass other options to this one.",
             details=details,
         )
-    if polish and refined is not None:
-        return replace(
-            refined, solver=solver, details=details | {"polish_steps": refined.iterations}
-        )
-    forced_by = () if refined is None else refined.forced_by
-    if refined is not None and forced_by:
-        form = replace(form, divergence=refined.form.divergence)
+    if exact is not None:
+        details = details | {"distance": float(np.abs(exact.weights - answer.weights).sum())}
+        if polish:
+            return _credited(exact, solver, details)
+    try:
+        return _unpolished(form, solver, answer, exact, details, tol)
+    except ConvergenceError as error:
+        raise (form.extras and extras.clash(form)) or error from None
+
+
+def _exact(
+    form: Form, answer: Answer | None, tol: float, watch: Watch | None = None
+) -> Solution | None:
+    """Newton's solution from the solver's y. It proves infeasible and boundary targets too."""
+    rows, start = replace(form, extras={}), None if answer is None else answer.y
+    with suppress(ConvergenceError):
+        if answer is not None and answer.pull is not None:
+            # Any clash among the rows is worded below, without the extra one.
+            with suppress(InfeasibleError):
+                return dual.solve(extras.charged(form, answer.pull), tol, np.append(answer.y, 1))
+        found = dual.solve(rows, tol, start, watch=watch)
+        return None if form.extras else found
+    return None
+
+
+def _credited(exact: Solution, solver: str, details: dict[str, Any]) -> Solution:
+    """Name whichever solver did the work."""
+    if details["distance"] <= MOST_POLISH:
+        return replace(exact, solver=solver, details=details | {"polish_steps": exact.iterations})
+    note = (
+        f"{solver}'s own weights ({details['status']}) were {details['distance']:.2g} from the "
+        "solution in l1, so this answer is the work of Newton's method."
+    )
+    form = replace(exact.form, notes=(*exact.form.notes, note))
+    return replace(exact, form=form, details={**exact.details, solver: details})
+
+
+def _unpolished(
+    form: Form,
+    solver: str,
+    answer: Answer,
+    exact: Solution | None,
+    details: dict[str, Any],
+    tol: float,
+) -> Solution:
+    """The solver's own answer, if it holds."""
+    form, forced_by = _on_face(form, exact), () if exact is None else exact.forced_by
+    support = form.divergence.support
+    weights = answer.weights if support is None else answer.weights * support
+    answer = answer._replace(weights=weights / (weights.sum() or 1))
     frame, tilt, verdict = verdict_on(form, answer, tol)
     if not verdict.certificate.ok:
-        error = dual.unverified(solver, form, answer[1], verdict, details)
-        raise (form.extras and extras.clash(form)) or error
+        raise dual.unverified(solver, form, answer.y, verdict, details)
+    doubt = details.get("distance", 0.0)
+    if form.extras and verdict.certificate.gap > max(tol**1.5, DEFAULT_TOL):
+        # Newton's method had to take s on trust. Pinsker's inequality bounds the error in that.
+        doubt = max(doubt, math.sqrt(2 * verdict.certificate.gap))
+    if doubt > _AGREEMENT * max(tol, DEFAULT_TOL):
+        raise ConvergenceError(
+            f"{solver}'s answer meets every condition to {tol:g}, yet its weights may be "
+            f"{doubt:.2g} from the solution in l1, as happens when constraints are nearly "
+            "dependent. Use the default solver, or pass tighter options to this one.",
+            answer.weights,
+            answer.y * form.unit,
+            verdict.certificate,
+            details,
+        )
     with np.errstate(all="ignore"):
         # Small weights from a conic solver are noise, so their logarithms come from y.
-        logs = None if form.extras else form.divergence.log_weights(frame.matrix, answer[1], tilt)
-    return solution(frame, answer[1], tilt, verdict, solver, details, forced_by, logs)
+        logs = None if form.extras else form.divergence.log_weights(frame.matrix, answer.y, tilt)
+    return solution(frame, answer.y, tilt, verdict, solver, details, forced_by, logs)
+
+
+def _on_face(form: Form, exact: Solution | None) -> Form:
+    """The problem without the outcomes that a boundary target was proved to empty."""
+    if exact is None or not exact.forced_by:
+        return form
+    return replace(form, divergence=exact.form.divergence)
 
 
 def verdict_on(form: Form, answer: Answer, tol: float) -> tuple[Form, Tilt, Verdict]:
     """Judge a solver's own weights and duals."""
-    weights, y, pull = answer
-    if pull is None:
-        return judged(form, weights, y, tol)
-    return extras.judged_with_extras(form, weights, y, pull, tol)
+    if answer.pull is None:
+        return judged(form, answer.weights, answer.y, tol)
+    return extras.judged_with_extras(form, answer, tol)
 
 
 def audit_with_extras(form: Form, weights: Array, y: Array | None, tol: float) -> Certificate:
     """Judge anyone's weights with the duals that Clarabel finds for the extra constraints."""
-    answer = raw_answer(form, "CLARABEL", False, Watch(), {})[0]
-    _, own_y, pull = answer or (weights, np.zeros(form.lo.size), np.zeros(weights.size))
-    return verdict_on(form, (weights, own_y if y is None else y, pull), tol)[2].certificate
+    found = raw_answer(form, "CLARABEL", False, Watch(), {})[0]
+    found = found or Answer(weights, np.zeros(form.lo.size), np.zeros(weights.size))
+    with suppress(InfeasibleError):
+        form = _on_face(form, _exact(form, found, DEFAULT_TOL))
+    given = Answer(weights, found.y if y is None else y, found.pull)
+    return verdict_on(form, given, tol)[2].certificate

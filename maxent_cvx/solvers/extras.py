@@ -8,6 +8,7 @@ constraints themselves, are optimal. Both facts are found by separate cone progr
 from __future__ import annotations
 
 import math
+from contextlib import suppress
 from dataclasses import replace
 
 import cvxpy as cp
@@ -15,41 +16,38 @@ import numpy as np
 
 from ..certificate import Verdict
 from ..cones import solve_tightly
+from ..distortions import Norm
 from ..divergences import Tilt
-from ..errors import InfeasibleError
-from ..form import Block, Form
+from ..errors import ConvergenceError, InfeasibleError
+from ..form import Block, Form, rows_of
 from ..inputs import Array
 from ..matrix import stack
+from . import dual
 from .audit import judged
-from .formulation import Formulation
+from .conditioning import conditioned
+from .formulation import Answer
+from .rules import Rules
 
-# A distance between constraint sets that no solver's inaccuracy explains.
-_CLEARLY_APART = 1e-6
+# More than the error in the value of a cone program that Clarabel has solved tightly.
+_MARGIN = 1e-8
 
 
-def judged_with_extras(
-    form: Form, weights: Array, y: Array, pull: Array, tol: float
-) -> tuple[Form, Tilt, Verdict]:
+def charged(form: Form, pull: Array) -> Form:
+    """The problem with the cost ``s'w`` in place of the extra constraints. Its last y is one."""
+    return _with_row(form, pull, float(pull.min()) - 1, sigma=1.0)
+
+
+def judged_with_extras(form: Form, answer: Answer, tol: float) -> tuple[Form, Tilt, Verdict]:
     """The verdict on weights and their duals, with the frame and tilt that it used."""
-    model, m = Formulation(form), y.size
-    v, size = model.copy, float(np.abs(pull).max()) or 1.0
-    allowed = [*model.extra_constraints, v >= 0, cp.sum(v) == 1]
-    furthest = cp.Problem(cp.Maximize(pull / size @ v), allowed)
-    nearest = cp.Problem(cp.Minimize(cp.norm1(v - weights)), allowed)
-    limit = size * furthest.value if solve_tightly(furthest) else pull.max()
-    distance = float(nearest.value) if solve_tightly(nearest) else math.inf
-    widened = replace(
-        form,
-        matrix=stack([form.matrix.columns(slice(None)), pull[None]]),
-        lo=np.append(form.lo, -np.inf),
-        hi=np.append(form.hi, max(limit, pull @ weights / weights.sum())),
-        blocks=(*form.blocks, Block("s", slice(m, m + 1))),
-    )
-    frame, tilt, verdict = judged(widened, weights, np.append(y, 1.0), tol)
+    (weights, y, pull), m = answer, answer.y.size
+    assert pull is not None
+    rules = Rules(form.extras, form.matrix.k)
+    limit = max(_greatest(rules, pull), pull @ weights / (weights.sum() or 1))
+    frame, tilt, verdict = judged(_with_row(form, pull, limit), weights, np.append(y, 1.0), tol)
     certificate = replace(
         verdict.certificate,
-        feasibility=max(verdict.certificate.feasibility, distance),
-        form=verdict.certificate.form.replace("Aᵀy", "(Aᵀy + s)"),
+        feasibility=max(verdict.certificate.feasibility, _distance(rules, weights)),
+        form=verdict.certificate.form.replace("−Aᵀy", "−Aᵀy − s").replace("+ Aᵀy", "+ Aᵀy + s"),
     )
     tilt.zeta -= frame.matrix.centre[m]
     verdict = verdict._replace(
@@ -59,37 +57,74 @@ def judged_with_extras(
 
 
 def clash(form: Form) -> InfeasibleError | None:
-    """The error, if the extra constraints keep clear of all weights that meet the hard rows."""
-    model = Formulation(form)
-    hard = [block.name for block in form.blocks if block.sigma is None]
-    w = model.variable
-
-    def apart(names: list[str]) -> Array | None:
-        constraints = [*model.simplex, w >= 0]
-        if form.divergence.support is not None:
-            constraints.append(w[~form.divergence.support] == 0)
-        for name in names:
-            rows = model.blocks.get(name)
-            constraints += model.extras[name] if rows is None else [rows.rows, *rows.others]
-        problem = cp.Problem(cp.Minimize(cp.norm1(w - model.copy)), constraints)
-        ray = np.zeros(form.lo.size)
-        if not solve_tightly(problem):
-            return ray if problem.status == "infeasible" else None
-        for block in form.blocks:
-            if block.name in names:
-                ray[block.rows] = model.blocks[block.name].multiplier
-        return ray if problem.value > _CLEARLY_APART else None
-
-    names = [*hard, *form.extras]
-    if (ray := apart(names)) is None:
+    """The error, if no weights meet both the extra constraints and the hard rows."""
+    names = [*form.names(form.hard), *form.extras]
+    if (ray := _refutation(form, names)) is None:
         return None
     for name in list(names):
         rest = [other for other in names if other != name]
-        if (smaller := apart(rest)) is not None:
+        if (smaller := _refutation(form, rest)) is not None:
             names, ray = rest, smaller
     return InfeasibleError(
-        f"No distribution meets {', '.join(map(repr, names))}. Relax one of them; a moment "
-        "constraint can be softened with .soft(mx.Norm(2), sigma=...).",
+        f"No distribution that the prior and the bounds allow meets {', '.join(map(repr, names))}. "
+        "Relax one of them; a moment constraint can be softened with .soft(mx.Norm(2), sigma=...).",
         ray * form.unit,
         tuple(names),
+        tuple((b.name, int(i)) for b in form.blocks for i in np.flatnonzero(ray[b.rows])),
     )
+
+
+def _refutation(form: Form, names: list[str]) -> Array | None:
+    """The rows' part of a proof that these constraints cannot be met together.
+
+    The nearest points of the two sets suggest a plane between them. Newton's method then has to
+    prove that the rows cannot be met on the extra constraints' side of it.
+    """
+    m = form.lo.size
+    rows = form.keeping(rows_of((block for block in form.blocks if block.name in names), m))
+    rules = Rules({n: f for n, f in form.extras.items() if n in names}, form.matrix.k)
+    if not rules.constraints:
+        return None
+    model, gap = conditioned(rows, "CLARABEL"), cp.Variable(form.matrix.k)
+    link = model.w - rules.v == gap
+    constraints = [*model.constraints, model.w >= 0, link, *rules.on_simplex]
+    nearest = cp.Problem(cp.Minimize(cp.norm1(gap)), constraints)
+    if not solve_tightly(nearest):
+        alone = cp.Problem(cp.Minimize(0), rules.on_simplex)
+        return np.zeros(m) if not solve_tightly(alone) and alone.status == "infeasible" else None
+    if nearest.value > _MARGIN:
+        plane = link.dual_value
+        try:
+            with suppress(ConvergenceError):
+                dual.solve(_with_row(rows, plane, _greatest(rules, plane) + _MARGIN))
+        except InfeasibleError as proof:
+            return None if proof.ray is None else proof.ray[:m]
+    return None
+
+
+def _with_row(form: Form, row: Array, limit: float, sigma: float | None = None) -> Form:
+    """The problem with ``row @ w <= limit``, hard or soft, in place of the extra constraints."""
+    m = form.lo.size
+    block = Block("s", slice(m, m + 1), distortion=Norm(1) if sigma else None, sigma=sigma)
+    return replace(
+        form,
+        matrix=stack([form.matrix.columns(slice(None)), row[None]]),
+        lo=np.append(form.lo, -np.inf),
+        hi=np.append(form.hi, limit),
+        blocks=(*form.blocks, block),
+        unit=1.0,
+        extras={},
+    )
+
+
+def _greatest(rules: Rules, row: Array) -> float:
+    """The greatest ``row @ v`` over the distributions that meet the extra constraints."""
+    size = float(np.abs(row).max()) or 1.0
+    furthest = cp.Problem(cp.Maximize(row / size @ rules.v), rules.on_simplex)
+    return float(size * furthest.value if solve_tightly(furthest) else row.max())
+
+
+def _distance(rules: Rules, weights: Array) -> float:
+    """The l1 distance to the nearest distribution that meets the extra constraints."""
+    nearest = cp.Problem(cp.Minimize(cp.norm1(rules.v - weights)), rules.on_simplex)
+    return float(nearest.value) + rules.violation() if solve_tightly(nearest) else math.inf

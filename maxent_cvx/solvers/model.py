@@ -5,18 +5,19 @@ from __future__ import annotations
 from types import MappingProxyType
 from typing import Any
 
+import cvxpy as cp
 import numpy as np
 
 from ..certificate import DEFAULT_TOL, UNPOLISHED_TOL
+from ..cones import BlockModel, block_model, bounded
+from ..distortions import Norm
 from ..errors import ConvergenceError
-from ..form import Form
-from ..inputs import positive_number
+from ..form import Block, Form
+from ..inputs import Array, positive_number
 from ..solution import Solution
 from . import conic
-from .formulation import Formulation
-
-# Weights further than this (in l1) from the polished ones did not come from this problem.
-_SAME_ANSWER = 1e-2
+from .formulation import Formulation, check_size
+from .rules import Rules
 
 
 class CvxpyModel:
@@ -41,36 +42,90 @@ class CvxpyModel:
     """
 
     def __init__(self, form: Form, *, elastic: bool = False) -> None:
-        self._model = model = Formulation(form, elastic=elastic)
-        self.problem, self.w = model.problem(), model.variable
-        constraints: dict[str, Any] = {name: block.rows for name, block in model.blocks.items()}
-        constraints |= {name: c[0] if len(c) == 1 else c for name, c in model.extras.items()}
-        self.constraints = MappingProxyType(constraints)
+        check_size(form)
+        if elastic and not any(map(_is_soft_l1, form.blocks)):
+            raise ValueError(
+                "The elastic form is for constraints softened with .soft(mx.Norm(1), sigma=...), "
+                "and this problem has none."
+            )
+        self.w = w = cp.Variable(form.matrix.k, name="w")
+        A, blocks = form.matrix.columns(slice(None)), {}
+        # Rows of extreme size are stored in other units; the textbook has the user's.
+        unit = np.broadcast_to(form.unit, form.lo.shape)
+        for block in form.blocks:
+            rows = block.rows
+            lo, hi = form.lo[rows] / unit[rows], form.hi[rows] / unit[rows]
+            moments = (A[rows] if np.ndim(form.unit) == 0 else A[rows] / unit[rows, None]) @ w
+            if elastic and _is_soft_l1(block):
+                blocks[block.name] = _elastic(block, moments, lo, hi)
+            else:
+                blocks[block.name] = block_model(block, moments, lo, hi, lo, hi)
+        cost, bounds = form.divergence.model(w, None)
+        cost = sum((b.cost for b in blocks.values() if isinstance(b.cost, cp.Expression)), cost)
+        stated = [one for b in blocks.values() for one in (b.rows, *b.others)]
+
+        def multipliers() -> Array:
+            return np.concatenate([[], *(b.multiplier for b in blocks.values())]) / unit
+
+        self._form, rules = form, Rules(form.extras, w.size, rescale=False)
+        self._model = Formulation(w, cost, [cp.sum(w) == 1, *bounds, *stated], multipliers, rules)
+        self.problem = self._model.problem
+        extras = {n: c[0] if len(c) == 1 else c for n, c in rules.by_name.items()}
+        self.constraints = MappingProxyType({n: b.rows for n, b in blocks.items()} | extras)
         self.residuals = MappingProxyType(
-            {name: b.residual for name, b in model.blocks.items() if b.residual is not None}
+            {name: b.residual for name, b in blocks.items() if b.residual is not None}
         )
 
     def extract(self, *, polish: bool = True, tol: float | None = None) -> Solution:
         """Turn the duals of the last solve into y, rebuild w from it, and certify the result.
 
-        With ``polish=False`` the solver's own w and y are judged, by default at 1e-4.
+        With ``polish=False`` the solver's own w and y are judged, by default at 1e-4. So are the
+        values left by a problem that extends the model, since polishing would undo the extension.
+
+        Raises
+        ------
+        InfeasibleError, ConvergenceError
+            As in `Problem.solve`, and if an extension has moved the weights.
         """
-        form, answer, problem = self._model.form, self._model.answer(), self.problem
+        form, answer, problem = self._form, self._model.answer(), self._model.problem
         if answer is None and problem.status is None:
             raise ValueError("The model is not solved: call model.problem.solve() first.")
-        default = DEFAULT_TOL if polish and not form.extras else UNPOLISHED_TOL
+        own = problem.solution.primal_vars.get(self.w.id) if problem.status else None
+        extended = answer is not None and (own is None or not np.array_equal(own, self.w.value))
+        polish = polish and not extended and not form.extras
+        default = DEFAULT_TOL if polish else UNPOLISHED_TOL
         tol = default if tol is None else positive_number(tol, "tol")
-        solver = problem.solver_stats.solver_name if problem.solver_stats else "CVXPY"
-        details = conic.reported(problem, str(problem.status))
-        result = conic.concluded(form, solver, answer, details, tol, polish)
-        if answer and (apart := np.abs(result.weights - answer[0]).sum()) > _SAME_ANSWER:
+        if not extended:
+            solver, details = problem.solver_stats.solver_name, conic.reported(problem)
+            return conic.concluded(form, solver, answer, details, tol, polish)
+        try:
+            details = {"status": "extended", "iterations": 0}
+            return conic.concluded(form, "CVXPY", answer, details, tol, polish)
+        except ConvergenceError as error:
             raise ConvergenceError(
-                f"The model's w is {apart:.2g} (in l1) from this problem's solution. If you "
-                "extended the model, state the extension with subject_to(name=lambda w: ...) so "
-                "that it can be verified; if not, the solver failed: use problem.solve().",
-                answer[0],
-                answer[1] * form.unit,
-                conic.verdict_on(form, answer, tol)[2].certificate,
-                details,
-            )
-        return result
+                "The values in the model come from a CVXPY problem that extends it, and they do "
+                "not solve the original. Read them from model.w.value, or state the extension "
+                "with subject_to(name=lambda w: ...) so that it can be verified.",
+                error.weights, error.y, error.certificate, error.details,
+            ) from None  # fmt: skip
+
+    def __repr__(self) -> str:
+        return f"<CvxpyModel: {self.w.size} outcomes, constraints {list(self.constraints)}>"
+
+
+def _is_soft_l1(block: Block) -> bool:
+    return bool(block.sigma) and isinstance(block.distortion, Norm) and block.distortion.p == 1
+
+
+def _elastic(block: Block, moments: Any, lo: Array, hi: Array) -> BlockModel:
+    """The corrected (17): ``A w - r + s = b``, where r is the excess and s the shortfall."""
+    assert isinstance(block.distortion, Norm)
+    r, s = (cp.Variable(block.size, nonneg=True, name=name) for name in "rs")
+    has_upper, has_lower = np.isfinite(hi), np.isfinite(lo)
+    # On a one-sided row the other variable is the free slack.
+    lo, hi = np.where(has_lower, lo, hi), np.where(has_upper, hi, lo)
+    model = bounded(moments - r + s, lo, hi, lo, hi)
+    price = block.sigma * block.distortion.row_weights
+    model.cost = (price * has_upper) @ r + (price * has_lower) @ s
+    model.residual = (r, s)
+    return model
