@@ -137,15 +137,14 @@ class Weigher:
             neighbors, points = (np.asarray(part, dtype=np.float64) for part in gather(run))
             found = batch.solve(terms, neighbors.mT, points, self.tol, watch)
             np.copyto(weights[run], found.weights, where=found.certified[:, None])
-            starts.update(
-                (run.start + i, found.y[i].copy()) for i in np.flatnonzero(~found.certified)
-            )
+            for i in np.flatnonzero(~found.certified & np.isfinite(found.y).all(axis=1)):
+                starts[run.start + i] = found.y[i].copy()
             watch.advance(int(found.certified.sum()))
 
         with Watch(time_limit, progress, total=n, unit="query") as watch:
             if runs := batch.runs(terms, n, self.k):
                 fold(in_lockstep, runs, lambda *_: None)
-            for query in np.flatnonzero(np.isnan(weights[:, 0])):
+            for query in np.flatnonzero(np.isnan(weights[:, 0])).tolist():
                 if watch.remaining < 0:
                     raise _unfinished(weights, _OUT_OF_TIME)
                 (neighbors,), (point,) = gather(slice(query, query + 1))

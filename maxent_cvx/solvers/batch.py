@@ -14,7 +14,7 @@ from ..inputs import Array, Mask
 from ..matrix import Matrix
 from ..terms import Terms
 from .batch_curvature import Covariances, batch_last
-from .batch_steps import needs_dense, rule_for
+from .batch_steps import Proposal, rule_for
 from .newton import shorter, surplus
 from .watch import Watch
 
@@ -22,7 +22,7 @@ from .watch import Watch
 _BATCH_ENTRIES = 2**20
 # Below this, a second thread costs more in waiting than it saves.
 _SHARED_ENTRIES = 2**17
-_MOST_ROUNDS = 80
+_MOST_ROUNDS = 150
 _MOST_BACKTRACKS = 20
 
 
@@ -59,7 +59,7 @@ class _Tilts(NamedTuple):
 def runs(terms: Terms, n: int, k: int) -> list[slice]:
     """Split n problems of k outcomes into batches: none, if lockstep does not suit them."""
     m = terms.lo.size
-    each = (m + 4) * (max(k, m) + 12 if needs_dense(terms) else k + 12)
+    each = (m + 4) * (max(k, m) + 12 if terms.couplings else k + 12)
     if terms.custom or each > _BATCH_ENTRIES:
         return []
     count = -(-n // (_BATCH_ENTRIES // each))
@@ -92,33 +92,31 @@ def _descend(terms: Terms, rows: _Rows, tol: float, watch: Watch, answers: Answe
     live, y = np.arange(len(rows.b)), np.zeros(rows.b.T.shape)
     at = _tilts(rows.A, _without_exact_matches(terms, rows))
     rule = rule_for(terms)(terms, batch_last(at.mean - rows.b))
-    cushion = np.zeros(live.size)
-    for _ in range(_MOST_ROUNDS):
-        if watch.remaining < 0:
-            break
+    cushion, arrived = np.zeros(live.size), np.zeros(live.size, dtype=bool)
+    for remaining in reversed(range(_MOST_ROUNDS)):
         hessian = Covariances(rows.A, _cushioned(at, cushion), at.mean)
         step = rule.propose(hessian, y, batch_last(at.mean - rows.b))
-        share, at = _line_search(rows.A, at, step.direction.T, step.allowance)
+        share, at = _line_search(rows.A, at, step, 1.0 - arrived)
         y = rule.taken(share, y + share * step.direction)
         gained = share * step.allowance / at.logs.shape[1]
-        cushion = np.where(
-            share < 1, np.maximum(cushion, gained), np.minimum(0.3 * cushion, gained)
-        )
-        # Judging has a fixed cost, so the first to arrive wait for company.
-        leaving = ~(step.error > 0.3 * tol)
-        if np.count_nonzero(leaving) < min(live.size / 2, live.size / 8 + 50):
+        cushion = np.where(share < 1, np.fmax(cushion, gained), np.fmin(0.3 * cushion, gained))
+        # Judging has a fixed cost, so the first to arrive stand and wait for company.
+        arrived |= ~(step.error > 0.3 * tol)
+        last = not remaining or watch.remaining < 0
+        if not last and np.count_nonzero(arrived) < min(live.size / 2, live.size / 8 + 50):
             continue
+        leaving = arrived | last
         judged = _judged(terms, rows.only(leaving), y.T[leaving], at.logs[leaving], tol)
         for whole, part in zip(answers, judged, strict=True):
             whole[live[leaving]] = part
         leaving[leaving] = judged.certified | np.isnan(step.error[leaving])
-        if leaving.all():
+        if last or leaving.all():
             return
         stay = ~leaving
         rule.keep(stay)
         live, y, cushion = live[stay], y.compress(stay, axis=1), cushion[stay]
         rows, at = rows.only(stay), _Tilts(*(part[stay] for part in at))
-    answers.y[live] = y.T
+        arrived = np.zeros(live.size, dtype=bool)
 
 
 def _without_exact_matches(terms: Terms, rows: _Rows) -> Array:
@@ -155,14 +153,15 @@ def _tilts(A: Array, exponents: Array) -> _Tilts:
     return _Tilts(exponents, weights, np.matvec(A, weights), (peak + log_mass)[:, 0])
 
 
-def _line_search(A: Array, at: _Tilts, direction: Array, allowance: Array) -> tuple[Array, _Tilts]:
-    """The share taken of each step, and where it leads. Only those that overshoot try again."""
-    share, trying, moved = np.ones(len(A)), np.arange(len(A)), np.vecdot(at.mean, direction)
+def _line_search(A: Array, at: _Tilts, step: Proposal, share: Array) -> tuple[Array, _Tilts]:
+    """Cut ``share``, which is 1 or 0, for the steps that overshoot, and find where each leads."""
+    direction, trying = step.direction.T * share[:, None], np.flatnonzero(share)
+    moved = np.vecdot(at.mean, direction)
     change = sweep.exponents(A, None, y=direction)
     reached = _tilts(A, at.logs + change)
     noise = 1e-13 * (1 + np.abs(moved))
     for _ in range(_MOST_BACKTRACKS):
-        excess = surplus(0.0, reached.rise, moved, allowance, 0.0, share)
+        excess = surplus(0.0, reached.rise, moved, step.allowance, 0.0, share)
         trying = trying[(excess > noise)[trying]]
         if not trying.size:
             break

@@ -1,8 +1,8 @@
 """Newton steps for a batch, by the shape of the region in which the multipliers lie.
 
 `newton_step` minimises its model exactly, in a number of rounds that differs from problem to
-problem, and a batch waits for the slowest. For the usual regions, the rules here carry
-the region's own multipliers from step to step instead, and factor one matrix a step.
+problem, and a batch waits for the slowest. The rules here factor one matrix a step instead,
+and let the region's own multipliers converge along with y.
 Vectors have shape (m, n), with the batch last.
 """
 
@@ -14,15 +14,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import curvature
-from ..inputs import Array, Mask
+from ..balls import dual_exponent, norm
+from ..inputs import EPS, Array, Mask
 from ..matrix import Matrix
 from ..terms import Terms
 from .batch_curvature import Covariances, batch_last, dot
 from .newton import LEAST_DAMPING, damping_metric
 from .step import newton_step
 
-
+# A norm this near one differs from it by rounding, which a step must not chase.
+_ON_THE_EDGE = 1e-14
+_TINY = 1e-280
 _SIDES = np.array([1.0, -1.0])[:, None, None]
 # From the price that each side aims at, to the move in y and the slack that it uses up.
 _Newton = Callable[[Array], tuple[Array, Array]]
@@ -72,15 +74,10 @@ class Rule(ABC):
 def rule_for(terms: Terms) -> type[Rule]:
     """The fastest rule for one soft block of equalities."""
     if terms.balls:
-        return {2.0: _Ball, np.inf: _Diamond}.get(terms.balls[0][1].p, _Proximal)
+        return {2.0: _Ball, np.inf: _Diamond}.get(terms.balls[0][1].p, _Curved)
     if terms.cap is not None:
         return _Box
-    return _Proximal if terms.couplings else _Free
-
-
-def needs_dense(terms: Terms) -> bool:
-    """Whether each step forms an m x m matrix, however few the outcomes."""
-    return rule_for(terms) is _Proximal
+    return _Coupled if terms.couplings else _Free
 
 
 def _metric(hessian: Covariances, miss: Array) -> Array:
@@ -171,14 +168,16 @@ class _Diamond(_Interior):
         lean = (stiffness[1] - stiffness[0]) / total
         normal = lean / self.reach
         inverse = hessian.inverse(stiffness[0] * stiffness[1] / total / self.reach**2)
-        fall, guess = inverse(normal), self.state[1].mean(axis=(0, 1))
+        fall, guess = inverse(normal), dot(y, miss)
+        drift = (np.abs(y) / self.reach + 2 * self.state[0].min(axis=0)).sum(axis=0) - 1
+        drift *= np.abs(drift) > _ON_THE_EDGE
         rate = (4 / total).sum(axis=0) + dot(normal, fall)
 
         def newton(aim: Array) -> tuple[Array, Array]:
             push = (aim[0] * stiffness[1] - aim[1] * stiffness[0]) / total / self.reach
             direction = inverse(miss + push - guess * normal)
             growth = (2 * (aim[0] + aim[1]) - 4 * guess) / total
-            rise = (growth.sum(axis=0) + dot(normal, direction)) / rate
+            rise = (drift + growth.sum(axis=0) + dot(normal, direction)) / rate
             direction -= rise * fall
             shared = _SIDES * stiffness[::-1] * (direction / self.reach)
             return direction, (2 * rise - shared) / total - growth / 2
@@ -186,10 +185,8 @@ class _Diamond(_Interior):
         return newton
 
     def taken(self, share: Array, y: Array) -> Array:
-        super().taken(share, y)
-        # Unlike a sum of steps, the slacks reach zero without leaving rounding behind.
-        above, below = self.state[0]
-        return np.where(above + below < 1e-6, self.reach * (above - below), y)
+        # Where both slacks have vanished, all that is left of y is the rounding in its steps.
+        return np.asarray(super().taken(share, y) * (self.state[0].sum(axis=0) > EPS))
 
 
 class _Ball(Rule):
@@ -200,23 +197,23 @@ class _Ball(Rule):
         if not y.any():
             # The price if the miss were an eigenvector.
             pull = miss * reach
-            size = dot(pull, pull) + 1e-280
+            size = dot(pull, pull) + _TINY
             guess = np.sqrt(size) - dot(pull * reach, hessian.times(pull * reach)) / size
             price = np.maximum(guess, 0.1 * np.sqrt(size))
         inverse = hessian.inverse(price * bend + LEAST_DAMPING * _metric(hessian, miss))
         # A step can be smaller than the rounding in y, so the radius is followed by its changes.
         spare = 1 - dot(y, y * bend)
-        spare *= spare > 1e-14
+        spare *= spare > _ON_THE_EDGE
 
         def beyond(move: Array) -> tuple[Array, Array]:
-            radius = np.sqrt(dot(y + move, (y + move) * bend) + 1e-280)
+            radius = np.sqrt(dot(y + move, (y + move) * bend) + _TINY)
             return radius, (dot(move, (2 * y + move) * bend) - spare) / (radius + 1)
 
         direction = inverse(miss - price * bend * y)
         # One Newton step on 1 / radius, which is nearly linear in the price, and its effect.
         point, (radius, excess) = y + direction, beyond(direction)
         fall = inverse(point * bend)
-        rate = dot(fall, point * bend) / radius**2 + 1e-280
+        rate = dot(fall, point * bend) / radius**2 + _TINY
         rise = np.maximum(excess / rate, -price)
         shrink = 1 / (1 + rise * rate)
         direction -= rise * shrink * (rate * point + shrink * (fall - rate * point))
@@ -233,16 +230,52 @@ class _Ball(Rule):
         )
 
 
-class _Proximal(Rule):
-    """The single solver's step, for any other region. The state is the damping."""
+class _Curved(Rule):
+    """Sequential quadratic programming on ``||y / reach||_d <= 1``, for any other d."""
 
     def propose(self, hessian: Covariances, y: Array, miss: Array) -> Proposal:
-        damping = np.maximum(self.state, LEAST_DAMPING)
-        model = curvature.plus(hessian.dense(), (damping * _metric(hessian, miss)).T)
+        p, reach = self.terms.balls[0][1].p, self.reach
+        d, at, price = dual_exponent(p), y / reach, norm((miss * reach).T, p) + _TINY
+        # The surface's curvature vanishes or blows up near an axis. A secant, from here to the
+        # point whose normal is the miss, does neither, and ends as the tangent.
+        normal, wanted = _signed_power(at, d - 1), miss * reach / price
+        chord = _signed_power(wanted, p - 1) - at
+        tangent = (d - 1) * np.abs(at) ** (d - 2)
+        bend = np.where(np.abs(chord) > 1e-7 * np.abs(at), (wanted - normal) / chord, tangent)
+        bend = price * np.clip(bend, 1e-12, 1e12) / reach**2
+        inverse = hessian.inverse(bend + LEAST_DAMPING * _metric(hessian, miss))
+
+        def beyond(point: Array) -> Array:
+            excess = norm((point / reach).T, d) - 1
+            return np.asarray(excess * (np.abs(excess) > _ON_THE_EDGE))
+
+        normal, excess = normal / reach, beyond(y)
+        move, fall = inverse(miss - price * normal), inverse(normal)
+        overshoot = dot(normal, move) + excess * (1 + excess) ** (d - 1)
+        move -= np.maximum(overshoot / (dot(normal, fall) + _TINY), -price) * fall
+        curved = dot(move, hessian.times(move) + bend * move)
+        # Coming back into the region loses some of the gain: cut the move until it is a small part.
+        share, noise = np.ones_like(price), _ON_THE_EDGE * price
+        for _ in range(12):
+            excess = np.maximum(beyond(y + share * move), 0)
+            direction = share * move - (y + share * move) * (excess / (1 + excess))
+            gain, least = dot(direction, miss), 0.3 * share * curved
+            if not (poor := gain < least - noise).any():
+                break
+            share[poor] *= 0.4
+        return Proposal(direction, np.maximum(gain, least), curved)
+
+
+def _signed_power(x: Array, power: float) -> Array:
+    return np.copysign(np.abs(x) ** power, x)
+
+
+class _Coupled(Rule):
+    """A full quadratic leaves y unbounded too, and takes the single solver's step."""
+
+    def propose(self, hessian: Covariances, y: Array, miss: Array) -> Proposal:
         low = -miss.T
-        step = newton_step(self.terms, model, y.T, low, low)
+        step = newton_step(self.terms, hessian.dense(), y.T, low, low)
         assert step is not None
-        # Damping makes a model easier to minimise.
-        self.state = np.where(step.settled, damping / 10, np.maximum(10 * damping, 1e-2))
-        curved = np.vecdot(step.direction, step.fall)
-        return Proposal(batch_last(step.direction), curved + step.gain, curved)
+        gain = np.vecdot(step.direction, step.fall) + step.gain
+        return Proposal(batch_last(step.direction), gain, gain)
