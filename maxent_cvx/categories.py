@@ -17,6 +17,7 @@ Codes = NDArray[np.integer[Any]]
 _MOST_LISTED = 8
 # Integers that span fewer values than this are their own codes, which saves hashing them.
 _NARROW_SPAN = 256
+_SAMPLE = 4096
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,6 +108,8 @@ def _from_pandas(series: Any) -> Categories:
     ordered = series.dtype.name == "category"
     if ordered:
         codes, levels = series.array.codes, series.array.categories
+    elif series.dtype == object and len(series) > 8 * _SAMPLE:
+        codes, levels = _factorized_by_address(series)
     else:
         codes, levels = series.factorize()
     labels = tuple(map(plain, levels.tolist()))
@@ -115,6 +118,18 @@ def _from_pandas(series: Any) -> Categories:
             np.where(codes < 0, np.intp(len(labels)), codes), (*labels, None), ordered
         )
     return Categories(codes, labels, ordered)
+
+
+def _factorized_by_address(series: Any) -> tuple[Codes, Any]:
+    """Rows mostly share a few label objects, whose addresses hash far faster than their text."""
+    addresses = np.frombuffer(series.to_numpy().tobytes(), np.intp)
+    if len(np.unique(addresses[:_SAMPLE])) > _SAMPLE // 8:
+        return series.factorize()
+    objects, distinct = nw.get_native_namespace(series).factorize(addresses, size_hint=_SAMPLE)
+    example = np.empty(len(distinct), np.intp)
+    example[objects] = np.arange(len(objects))
+    codes, levels = series.iloc[example].factorize()
+    return codes.astype(np.min_scalar_type(-len(levels) - 1)).take(objects), levels
 
 
 def _from_polars_text(series: Any) -> Categories:

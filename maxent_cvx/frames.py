@@ -190,7 +190,7 @@ def _vector(values: Any, what: str) -> Any:
 
 def _not_numbers(what: str, found: Categories) -> str:
     levels = [level for level in found.tidied().levels if level is not None]
-    words = [level for level in levels if not _reads_as_number(level)]
+    words = [level for level in levels if not reads_as_number(level)]
     if not words:
         return (
             f"{what} holds numbers stored as text, such as {levels[0]!r}. Convert it first, as "
@@ -202,7 +202,8 @@ def _not_numbers(what: str, found: Categories) -> str:
     )
 
 
-def _reads_as_number(level: Any) -> bool:
+def reads_as_number(level: Any) -> bool:
+    """Whether a label is a number, even one stored as text."""
     try:
         float(level)
     except (TypeError, ValueError):

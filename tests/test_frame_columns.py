@@ -10,6 +10,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 
+from maxent_cvx.categories import encoded
 from maxent_cvx.estimates import Estimate
 from maxent_cvx.frames import Frame
 
@@ -83,6 +84,13 @@ def test_missing_values_are_counted(kinds, value, reader):
     for data in kinds([value, None, value, None]):
         with pytest.raises(ValueError, match=r"'x' has 2 missing value.* (row|index) 1"):
             reader(Frame(data), "x")
+
+
+def test_equal_labels_in_distinct_objects_share_a_level():
+    labels = ["ab", "".join("ab"), "c", None, np.nan] * 10_000
+    found = encoded(pd.Series(labels, dtype=object)).tidied()
+    assert found.levels == ("ab", "c", None)
+    assert found.codes.tolist() == [0, 0, 1, 2, 2] * 10_000
 
 
 def test_text_and_dates_are_not_numbers():

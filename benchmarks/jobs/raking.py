@@ -56,7 +56,7 @@ def _job(name: str, df: Any, coded: Any, shares: Any, target: float) -> Job:
         from leafblower import harvest
 
         # Its default cap of 5 would make this another problem.
-        return harvest(df, shares, method="raking", max_weight=1e3, attach_weights=False)
+        return harvest(df, shares, method="raking", max_weight=1e3, attach_weights=False)["weights"]
 
     def residual(weights: Any) -> float:
         return max((_shares(coded[c], weights) - pd.Series(shares[c])).abs().max() for c in shares)

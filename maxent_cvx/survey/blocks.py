@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,6 +11,9 @@ from ..inputs import Array
 from ..moments import Moment
 from .cells import Positions
 from .targets import Target
+
+# A column this many standard deviations from zero, such as a timestamp, is measured from its mean.
+_FAR_FROM_ZERO = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,6 +24,8 @@ class Stated:
     ----------
     totals, slack : ndarray
         The weighted total that each level must reach, and by how much it may miss.
+    centred, shift
+        The target with a constant taken from its values, and what that takes from each total.
     scale : float
         The factor on its rows, which puts a soft total or mean in standard deviations.
     """
@@ -28,32 +33,45 @@ class Stated:
     target: Target
     totals: Array
     slack: Array
-    scale: float
+    centred: Target
+    shift: Array | float = 0.0
+    scale: float = 1.0
 
     @classmethod
-    def at(cls, target: Target, sizes: Array, base: Array) -> Stated:
+    def at(cls, target: Target, sizes: Array, base: Array, group_of_cell: Positions) -> Stated:
         """``base`` is the base weight of each cell."""
-        per_figure, scale = target.per_figure(sizes), 1.0
-        if target.soft is not None and target.values is not None:
-            deviations = target.values - np.average(target.values, weights=base)
-            spread = float(np.sqrt(np.average(deviations**2, weights=base)))
-            scale = 1 / spread if spread > 1e-12 * np.abs(target.values).max() else 1.0
-        return cls(target, target.figures * per_figure, (target.tolerance or 0) * per_figure, scale)
+        per_figure = target.per_figure(sizes)
+        totals, slack = target.figures * per_figure, (target.tolerance or 0) * per_figure
+        if target.values is None:
+            return cls(target, totals, slack, target)
+        level, group = target.level_of_cell, target.group
+        counted = np.ones(len(base)) if group is None else 1.0 * (group[level] == group_of_cell)
+        means = target.sums(base) / np.bincount(level, base * counted)
+        deviations = target.values - means[level] * counted
+        spread = float(np.sqrt(np.average(deviations**2, weights=base * counted)))
+        largest, stated = np.abs(means).max(), cls(target, totals, slack, target)
+        if spread <= 1e-13 * largest:
+            return stated
+        if largest > _FAR_FROM_ZERO * spread:
+            shift = means * (sizes.sum() if group is None else sizes[group])
+            stated = replace(stated, centred=replace(target, values=deviations), shift=shift)
+        return stated if target.soft is None else replace(stated, scale=1 / spread)
 
     def constraint(self, cells: Positions, total: float, *, sparse: bool) -> Constraint:
         """Its rows, for outcomes that lie in these cells."""
-        target, k = self.target, len(cells)
+        target, k = self.centred, len(cells)
         m, level = len(target.levels), target.level_of_cell[cells]
         values = np.ones(k) if target.values is None else target.values[cells] * self.scale
         if sparse:
             from scipy.sparse import csc_array
 
-            rows = csc_array((values, level, np.arange(k + 1)), shape=(m, k))
+            starts = np.arange(k + 1, dtype=np.int32)
+            rows = csc_array((values, level.astype(np.int32), starts), shape=(m, k))
         else:
             rows = np.zeros((m, k))
             rows[level, np.arange(k)] = values
         labels = tuple(level[0] if len(level) == 1 else level for level in target.levels)
         moment = Moment(rows, scalar=labels == ((),), labels=labels)
-        middle, slack = self.totals * self.scale / total, self.slack / total
+        middle, slack = (self.totals - self.shift) * self.scale / total, self.slack / total
         constraint = moment.between(middle - slack, middle + slack)
         return constraint if target.soft is None else constraint.soft(*target.soft)

@@ -18,10 +18,12 @@ from .blocks import Stated
 from .cells import Cells, Positions
 from .limits import Limits
 from .population import Population
+from .start import proportional_start
 from .targets import Target
 
 # Past this many levels for each target, on average, sparse rows are the faster.
 _DENSE_LEVELS = 8
+_CELLS_WORTH_A_START = 5000
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +68,7 @@ class Calibration:
     weights: Array
 
 
-def calibrate(plan: Plan, given: Array | None, start: Solution | None = None) -> Calibration:
+def calibrate(plan: Plan, given: Array | None, start: Any = None) -> Calibration:
     """Rake from the base weights ``given``, where None stands for equal ones."""
     cell_base, n = plan.cells.sums(given), len(plan.frame)
     for target in plan.targets:
@@ -77,7 +79,7 @@ def calibrate(plan: Plan, given: Array | None, start: Solution | None = None) ->
     factor = total / group_base.sum() if plan.relative else 1.0
     base = np.broadcast_to(factor, n) if given is None else given * factor
     cell_base *= factor
-    blocks = tuple(Stated.at(target, sizes, cell_base) for target in plan.targets)
+    blocks = tuple(Stated.at(t, sizes, cell_base, plan.group_of_cell) for t in plan.targets)
 
     outcomes, cells, prior, bounds = plan.cells, np.arange(len(plan.cells)), cell_base, None
     if plan.limits:
@@ -97,6 +99,8 @@ def calibrate(plan: Plan, given: Array | None, start: Solution | None = None) ->
     problem = Problem(
         prior, ratio_bounds=(bounds[0] * shrink, bounds[1] * shrink) if bounds else None
     ).subject_to(**{b.target.name: b.constraint(cells, total, sparse=sparse) for b in blocks})
+    if start is None and len(plan.cells) >= _CELLS_WORTH_A_START:
+        start = proportional_start(blocks, cell_base)
     try:
         solution = problem.solve(**{"start": start, **plan.options})
     except InfeasibleError as error:

@@ -12,6 +12,7 @@ from ..inputs import Array
 from .blocks import Stated
 from .entries import level_text
 from .limits import Limits
+from .overlaps import disagreement
 from .targets import Target, Unit
 
 _ROUNDING = 1e-12
@@ -75,9 +76,10 @@ def reworded(
         remark = f" The weights add up to {sizes.sum():.7g}, which population= can change."
     if error.attainable is not None:
         (block, i), (low, high) = rows[0], np.multiply(error.attainable, sizes.sum())
-        return _one_level(block, i, (low, high), error.ray, sizes, limits, remark)
+        shift = np.broadcast_to(block.shift, block.totals.shape)[i]
+        return _one_level(block, i, (low + shift, high + shift), error.ray, sizes, limits, remark)
     wishes = listing(rows, lambda row: _wish(row[0].target, row[1]))
-    message = (
+    message = disagreement([named[name].target for name in error.constraints]) or (
         f"The targets for {listing(error.constraints)} cannot be met together by these rows"
         f"{f' within {limits}' * bool(limits)}. These clash: {wishes}.{remark} {_remedy(limits)}"
     )

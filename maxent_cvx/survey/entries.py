@@ -41,8 +41,8 @@ def number_text(number: float) -> str:
 
 
 def _flattened(table: Any, columns: Columns, what: str) -> Iterator[tuple[Level, Any]]:
-    frame = nw.from_native(table, eager_only=True, pass_through=True)
-    if isinstance(frame, nw.DataFrame):
+    if hasattr(type(table), "columns"):
+        frame = nw.from_native(table, eager_only=True)
         labels = [name for name in columns if name in frame.columns]
         figures = [name for name in frame.columns if name not in columns]
         if labels and len(figures) == 1:

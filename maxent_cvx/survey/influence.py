@@ -32,13 +32,13 @@ def influence(calibration: Calibration, values: Array) -> Array:
 
 
 def _scores(calibration: Calibration, coefficients: list[Array]) -> Array:
-    pairs = zip(calibration.plan.targets, coefficients, strict=True)
-    return sum((t.scores(part) for t, part in pairs), np.zeros(len(calibration.cell_base)))
+    pairs = zip(calibration.blocks, coefficients, strict=True)
+    return sum((b.centred.scores(part) for b, part in pairs), np.zeros(len(calibration.cell_base)))
 
 
 def _regression(calibration: Calibration, masses: Array, sums: Array) -> list[Array]:
     """Weighted least squares over the cells, without forming the matrix of indicators."""
-    targets, root = calibration.plan.targets, np.sqrt(masses)
+    targets, root = [block.centred for block in calibration.blocks], np.sqrt(masses)
     held, ridges = zip(*(_grip(calibration, block) for block in calibration.blocks), strict=True)
     ridge = sparse.block_diag(ridges, format="csr")
     ends = np.cumsum([len(target.levels) for target in targets])[:-1]
@@ -98,12 +98,11 @@ def _from_estimated_sizes(
     plan, sizes = calibration.plan, calibration.sizes
     slopes = np.full(len(sizes), intercept, dtype=np.float64)
     for block, part in zip(calibration.blocks, coefficients, strict=True):
-        if block.target.whole is None:
-            continue
+        scaling = block.totals * (block.target.whole is not None) - block.shift
         if block.target.group is None:
-            slopes += part @ block.totals / sizes.sum()
+            slopes += part @ scaling / sizes.sum()
         else:
-            slopes += np.bincount(block.target.group, part * block.totals, len(sizes)) / sizes
+            slopes += np.bincount(block.target.group, part * scaling, len(sizes)) / sizes
     average = slopes @ sizes / sizes.sum()
     if plan.population.shares is not None:
         slopes[:] = average

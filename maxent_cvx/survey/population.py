@@ -9,6 +9,7 @@ import numpy as np
 
 from ..inputs import Array
 from .entries import level_text, number_text
+from .overlaps import reconciled
 from .targets import Target, Unit, figures_by_group
 
 # How far printed shares may miss a total of one: what their digits explain, within these limits.
@@ -47,8 +48,8 @@ def settled(
     counts = [target for target in counts if target.exact] or counts
 
     sources = [sizes] * (sizes.unit is Unit.COUNT) + counts
-    whole = _agreed([t for t in sources if t.group is None] + sources, sizes, rescale, False)
     each = _agreed([t for t in sources if t.group is not None], sizes, rescale, True)
+    whole = _agreed([t for t in sources if t.group is None] + sources, sizes, rescale, False)
     shares = np.ones(1) if groups == 1 else None if each is None else each / each.sum()
     for margin in stated:
         if groups > 1 and margin.values is None and margin.name == sizes.name:
@@ -76,14 +77,8 @@ def settled(
         adjusted.append(target)
     if groups > 1 and all(target.name != sizes.name for target in stated):
         adjusted.insert(0, replace(sizes, unit=Unit.SIZE, figures=np.ones(groups)))
-    return tuple(adjusted), population, notes
-
-
-def _totals(margin: Target) -> Array:
-    """What its figures add up to, in each group or overall."""
-    if margin.group is None:
-        return margin.figures.sum(keepdims=True)
-    return np.bincount(margin.group, margin.figures).astype(float)
+    rounding = {t.name: _half_digit(t) / t.whole if t.whole else 0.0 for t in stated}
+    return reconciled(adjusted, rounding, notes, rescale=rescale), population, notes
 
 
 def _differ(first: Array | float, second: Array | float) -> Array:
@@ -91,10 +86,16 @@ def _differ(first: Array | float, second: Array | float) -> Array:
     return np.abs(first - second) > np.minimum(1e-7 * first, 0.01) + 1e-12 * first
 
 
+def _half_digit(margin: Target) -> float:
+    """The most that rounding can have moved one of its figures."""
+    figures = margin.figures
+    digits = next((d for d in range(6) if np.allclose(figures, figures.round(d), 1e-7, 0)), 6)
+    return 0.5 * 10.0**-digits
+
+
 def _is_near(margin: Target, whole: float) -> bool:
-    totals, figures = _totals(margin), margin.figures
-    digits = next((d for d in range(6) if np.abs(figures - figures.round(d)).max() < 1e-7), 6)
-    rounding = len(figures) / len(totals) * 0.5 * 10.0**-digits / whole
+    totals = margin.added_up
+    rounding = len(margin.figures) / len(totals) * _half_digit(margin) / whole
     allowed = min(max(rounding, _LEAST_ROUNDING), _MOST_ROUNDING) + 1e-7
     return bool((np.abs(totals / whole - 1) <= allowed).all())
 
@@ -104,11 +105,15 @@ def _with_units(
 ) -> list[Target]:
     units = {}
     for margin in (target for target in targets if target.values is None):
-        totals = _totals(margin)
+        totals = margin.added_up
         if not totals.all():
             where = " in some group" * (margin.group is not None)
             raise ValueError(f"Margin {margin.name!r} has targets that are all zero{where}.")
-        if total and not _differ(total, totals.sum()):
+        if (
+            total
+            and not _differ(total, totals.sum())
+            and (total not in (1, 100) or len(totals) > 1)
+        ):
             continue
         small = total is None and sample_size <= 120 * len(totals)
         mistyped = 1 if totals.max() < 2 else 100 * (not small and (abs(totals - 100) <= 20).all())
@@ -125,10 +130,10 @@ def _with_units(
                 f"population={number_text(totals.sum())}."
             )
     counts = [t for t in targets if t.values is None and t.name not in units]
-    if total is None and all(_totals(margin).max() <= 200 for margin in counts):
+    if total is None and all(margin.added_up.max() <= 200 for margin in counts):
         # Whole numbers that add up to 100 are counts if the sample is small enough for that.
         for margin in (target for target in targets if units.get(target.name) is Unit.PERCENT):
-            totals = _totals(margin)
+            totals = margin.added_up
             whole_numbers = not (margin.figures % 1).any()
             if whole_numbers and (totals == 100).all() and sample_size <= totals.sum():
                 del units[margin.name]
@@ -139,7 +144,7 @@ def _agreed(sources: list[Target], sizes: Target, rescale: bool, per_group: bool
     """The size of the population, or of each group, on which these counts must agree."""
     if not sources:
         return None
-    totals = [_totals(t) if per_group else t.figures.sum(keepdims=True) for t in sources]
+    totals = [t.added_up if per_group else t.figures.sum(keepdims=True) for t in sources]
     if not any(target.exact for target in sources):
         return np.asarray(np.mean(totals, axis=0))
     for target, other in zip(sources, totals, strict=True):
@@ -174,7 +179,7 @@ def _shares_from(margin: Target, sizes: Target, counted: Array | None, rescale: 
 
 
 def _adding_up(margin: Target, population: Population, notes: list[str]) -> Target:
-    totals = _totals(margin)
+    totals = margin.added_up
     wanted = np.full(len(totals), margin.whole or population.total)
     if margin.whole is None and margin.group is not None and population.shares is not None:
         wanted = wanted * population.shares

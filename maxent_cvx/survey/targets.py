@@ -65,6 +65,18 @@ class Target:
         """The figure that stands for a whole group, or None if the figures are absolute."""
         return _WHOLE.get(self.unit)
 
+    @property
+    def added_up(self) -> Array:
+        """What its figures add up to, in each group or overall."""
+        if self.group is None:
+            return self.figures.sum(keepdims=True)
+        return np.bincount(self.group, self.figures).astype(float)
+
+    @property
+    def shares(self) -> Array:
+        """A margin's figures as shares of their group, or of the whole."""
+        return np.asarray(self.figures / self.added_up[0 if self.group is None else self.group])
+
     def sums(self, weights: Array) -> Array:
         """Each level's total under a weight for each cell."""
         terms = weights if self.values is None else weights * self.values
@@ -103,7 +115,7 @@ class Sample:
         """The combinations of these columns that occur, and the one that each cell has."""
         parts = [self.columns[name] for name in columns]
         parts = [replace(part, codes=part.codes[self.cells.example]) for part in parts]
-        if len(parts) > 1 or columns == self.by:
+        if columns == self.by:
             parts = [part.tidied() for part in parts]
         found = cells_of(parts, len(self.cells))
         levels = [tuple(part.levels[part.codes[c]] for part in parts) for c in found.example]
@@ -111,12 +123,12 @@ class Sample:
 
     def group_sizes(self, name: str, table: Any = None) -> Target:
         """The target that holds each group at its size, which ``table`` may state."""
-        if None in (part for level in self.levels(self.by)[0] for part in level):
+        groups, group_of_cell = self.levels(self.by)
+        if None in (part for group in groups for part in group):
             raise ValueError(
                 f"by={listing(self.by)} has missing values. Give them a level of their own, or "
                 "remove those rows."
             )
-        groups, group_of_cell = self.levels(self.by)
         order = np.arange(len(groups))
         sizes = Target(
             name, None, Unit.SIZE, tuple(groups), np.ones(len(groups)), group_of_cell, order

@@ -1,0 +1,150 @@
+"""Standard errors after raking, against textbook formulas, derivatives and the jackknife."""
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+import statsmodels.api as sm
+from numpy.testing import assert_allclose
+
+import maxent_cvx as mx
+
+SHARES = {"sex": {"f": 0.55, "m": 0.45}, "band": {0: 0.3, 1: 0.3, 2: 0.4}}
+
+
+def survey(n, seed=0):
+    rng = np.random.default_rng(seed)
+    df = pd.DataFrame(
+        {
+            "sex": rng.choice(["f", "m"], n),
+            "band": rng.integers(3, size=n),
+            "x": rng.normal(10, 2, n),
+            "base": rng.uniform(5, 15, n),
+            "stratum": np.arange(n) % 2,
+            "school": rng.integers(20, size=n),
+        }
+    )
+    return df.assign(y=df["x"] + 3 * df["band"] + df["school"] / 9 + rng.normal(size=n))
+
+
+def test_a_stratified_sample_raked_to_its_strata_has_the_textbook_variance():
+    df, sizes = survey(60), pd.Series({0: 100, 1: 400})
+    fit = mx.rake(df, {"stratum": sizes})
+    groups = df.groupby("stratum")["y"]
+    se = np.sqrt((sizes**2 * (1 - 30 / sizes) * groups.var() / 30).sum())
+    for fpc in (df["stratum"].map(sizes), 30 / df["stratum"].map(sizes)):
+        total = fit.total("y", strata="stratum", fpc=fpc)
+        assert (total.value, total.se) == pytest.approx((sizes @ groups.mean(), se))
+        assert fit.mean("y", strata="stratum", fpc=fpc).se == pytest.approx(se / 500)
+        assert total.degrees_of_freedom == 58
+
+
+def test_clusters_use_the_residuals_of_a_regression_on_the_targets():
+    df = survey(400)
+    fit = mx.rake(df, SHARES, means={"x": 10.2}, base_weights="base", population=5000)
+    columns = pd.get_dummies(df[["band", "sex", "x"]], columns=["band", "sex"], dtype=float)
+    residuals = sm.WLS(df["y"], columns.drop(columns="sex_f"), df["base"]).fit().resid
+    # The same label in another stratum is another cluster.
+    sums = (fit.weights * residuals).groupby([df["stratum"], df["school"]]).sum()
+    se = np.sqrt((1 - 20 / 50) * 20 * sums.groupby("stratum").var().sum())
+    assert fit.total("y", "stratum", "school", 50).se == pytest.approx(se)
+    assert fit.total("x").se < 1e-8 * fit.total("x").value
+
+
+# Targets that the base weights meet already, or nearly so, make the linearisation exact.
+def own_shares(df, *keys):
+    sums = df.groupby(list(keys))["base"].sum()
+    return sums / (sums.groupby(keys[0]).sum() if len(keys) > 1 else sums.sum())
+
+
+@pytest.mark.parametrize("estimate", ["total", "mean", "subgroup"])
+@pytest.mark.parametrize(
+    "case", ["known", "estimated", "total", "by", "by known", "by margin", "ridge", "slack"]
+)
+def test_the_standard_error_is_that_of_the_derivative_in_the_base_weights(case, estimate):
+    df = survey(24)
+    size, shares = df["base"].sum(), {"band": own_shares(df, "band")}
+    by_sex = {"band": own_shares(df, "sex", "band")}
+    total = {"x": df["base"] @ df["x"]}
+    settings = {
+        "known": {"margins": shares, "population": size},
+        "estimated": {"margins": shares, "means": {"x": total["x"] / size}},
+        "total": {"margins": shares, "totals": total},
+        "by": {"margins": by_sex, "by": "sex", "totals": total, "overall": ["x"]},
+        "by known": {"margins": by_sex, "by": "sex", "population": size},
+        "by margin": {"margins": by_sex | {"sex": own_shares(df, "sex")}, "by": "sex"},
+        "ridge": {
+            "margins": shares,
+            "means": {"x": total["x"] / size},
+            "soft": {"band": (mx.Squared(np.eye(3) + 0.3), 4), "x": (mx.Huber(1), 2)},
+        },
+        "slack": {"margins": shares, "within": {"band": 0.1}, "population": size},
+    }[case]
+    fit = mx.rake(df, base_weights="base", **settings)
+
+    inside = (df["x"] > 9.5) | (estimate != "subgroup")
+    found = (fit.total if estimate == "total" else fit.mean)("y", where=inside)
+
+    def value(base):
+        w = fit.recalibrate(base).weights
+        return w @ (df["y"] * inside) / (1 if estimate == "total" else w @ inside)
+
+    slopes = [(value(df["base"] * (1 + 1e-4 * row)) - found.value) / 1e-4 for row in np.eye(24)]
+    assert found.se == pytest.approx(np.sqrt(24 * np.var(slopes, ddof=1)), rel=1e-3)
+
+
+def test_recalibrated_replicates_meet_the_targets_and_agree_with_the_linearisation():
+    df = survey(2000).set_axis(np.arange(2000)[::-1])
+    settings = {"margins": SHARES, "population": 20_000, "ratio_bounds": (0.75, 1.4)}
+    fit = mx.rake(df, base_weights="base", **settings)
+    jackknife = pd.DataFrame(
+        {f"r{i}": df["base"] * (df["school"] != i) * 20 / 19 for i in range(20)}
+    )
+    raked = fit.replicate_weights(jackknife)
+    assert raked.index.equals(df.index)
+    assert_allclose(raked[df["sex"] == "f"].sum(), 11_000)
+    cold = mx.rake(df, base_weights=jackknife["r3"], **settings)
+    assert_allclose(raked["r3"], cold.weights, rtol=1e-7)
+    assert fit.recalibrate(jackknife["r3"]).solution.iterations < cold.solution.iterations
+    total = fit.total("y", cluster="school")
+    spread = np.sqrt(19 / 20 * ((df["y"] @ raked - total.value) ** 2).sum())
+    assert total.se == pytest.approx(spread, rel=0.05)
+
+
+def test_replicates_may_be_names_or_an_array_and_a_failure_names_its_replicate():
+    df = pl.DataFrame({"g": list("aab"), "r1": [0, 1, 1], "r2": [1, 3, 1], "r3": [1, 1, 0]})
+    fit = mx.rake(df, {"g": {"a": 8, "b": 2}})
+    for replicates in (["r1", "r2"], df["r1", "r2"], df["r1", "r2"].to_numpy()):
+        assert_allclose(fit.replicate_weights(replicates), [[0, 2], [8, 6], [2, 2]])
+    with pytest.raises(ValueError, match=r"Replicate 'r3'.*'b', but no rows"):
+        fit.replicate_weights(["r1", "r3"])
+    with pytest.raises(ValueError, match="3 rows and a column for each"):
+        fit.replicate_weights(np.ones((2, 3)))
+
+
+def test_a_subgroup_may_leave_out_missing_outcomes():
+    df = survey(40).assign(z=lambda df: df["y"].where(df["band"] > 0))
+    fit = mx.rake(df, SHARES)
+    with pytest.raises(ValueError, match=r"'z' has \d+ missing"):
+        fit.mean("z")
+    kept = df["z"].notna()
+    assert fit.mean("z", where=kept).value == pytest.approx(
+        np.average(df["y"][kept], weights=fit.weights[kept])
+    )
+
+
+@pytest.mark.parametrize(
+    ("design", "words"),
+    [
+        ({"fpc": "base"}, "'base' varies within the sample"),
+        ({"fpc": 10}, "10 in the sample, where 40 units were sampled"),
+        ({"fpc": [-0.5] * 40}, "-0.5 in the sample"),
+        ({"strata": [0] * 39 + [7]}, "only one sampling unit in stratum 7"),
+        ({"cluster": [1] * 39 + [None]}, "cluster has 1 missing"),
+        ({"where": "band"}, "true or false"),
+        ({"where": [False] * 40}, "no row"),
+    ],
+)
+def test_malformed_designs(design, words):
+    with pytest.raises(ValueError, match=words):
+        mx.rake(survey(40), SHARES).mean("y", **design)
