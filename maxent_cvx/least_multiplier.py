@@ -21,62 +21,83 @@ _MOST_ROUNDS = 60
 _CUTS_PER_ROUND = 50
 # Two figures of a solution that agree this closely are taken to be tied.
 _TIED = 1e-7
+# Multipliers that fall to this share of their first size have fallen to zero.
+_VANISHED = 1e-8
 
 
 def least_multiplier(
     solution: Solution, rows: slice, norm: Norm, moves: Dependence, room: Leeway
 ) -> Array:
-    """Move y, in the form's units, as far as lowers the dual norm of some rows.
+    """Move y, in the form's units, as far as lowers the dual norm of some rows, and give those.
 
     An outcome at a bound limits the move. Such limits are added as they are found to be broken,
     so the program stays small however many outcomes there are.
     """
     matrix, start = solution.form.matrix, solution.y / solution.form.unit
-    directions = moves.basis / moves.spread[:, None]
-    y, level, cuts = start, 0.0, np.zeros(0, dtype=np.intp)
+    offset, first = matrix.centre - moves.mean, np.abs(start) * moves.spread
+    y, cuts = start, np.zeros(0, dtype=np.intp)
+    before = size = float(norm.dual_norm(y[rows]))
     for _ in range(_MOST_ROUNDS):
-        size = float(norm.dual_norm(y[rows]))
+        pull = max(
+            np.abs(y * moves.spread)[moves.basis.any(axis=1)].max(), 1e-3 * first[rows].max()
+        )
+        directions = _conditioned(moves, pull, rows, size * norm.row_weights)
         t, shift = cp.Variable(directions.shape[1]), cp.Variable()
         trial = y + directions @ t
-        constraints = _row_conditions(solution, trial, moves)
+        constraints = _row_conditions(solution, trial, moves, pull)
         # Scores are measured from the pinned outcomes, if any, whose scores cannot move.
         constraints += [shift == 0] * bool(room.pinned.any())
         if cuts.size:
-            columns = matrix.columns(cuts).T @ np.eye(y.size) + (matrix.centre - moves.mean)
-            moved = columns @ (y - start) + (columns @ directions) @ t + shift
+            columns = matrix.columns(cuts).T @ np.eye(y.size) + offset
+            moved = columns @ (trial - start) / pull + shift
             for sign, limit in ((1, room.rise[cuts]), (-1, room.fall[cuts])):
                 if (finite := np.flatnonzero(np.isfinite(limit))).size:
-                    constraints.append(sign * moved[finite] <= limit[finite])
+                    constraints.append(sign * moved[finite] <= limit[finite] / pull)
         cost = _dual(norm).expression(trial[rows] / size)
         if not solve_tightly(cp.Problem(cp.Minimize(cost), constraints)):
+            # A second round only adds digits, unless the first fell very far.
+            if y is not start and size > 1e-4 * before:
+                return y[rows]
             break
-        y, level = y + directions @ t.value, float(shift.value or 0.0)
-        scores = matrix.scores(y - start) + (level + (y - start) @ (matrix.centre - moves.mean))
+        move = trial.value - start
+        scores = matrix.scores(move) + (pull * float(shift.value or 0.0) + move @ offset)
         excess = np.where(room.pinned, 0, np.maximum(scores - room.rise, -scores - room.fall))
         excess[cuts] = 0
-        broken = np.flatnonzero(excess > 1e-10 * (1 + np.abs(y - start) @ moves.spread))
-        cuts = np.append(cuts, broken[np.argsort(-excess[broken])[:_CUTS_PER_ROUND]])
+        if (broken := np.flatnonzero(excess > 1e-10 * (1 + pull))).size:
+            cuts = np.append(cuts, broken[np.argsort(-excess[broken])[:_CUTS_PER_ROUND]])
+            continue
+        y, before = trial.value, size
+        size = float(norm.dual_norm(y[rows]))
+        if np.abs(y[rows]) @ moves.spread[rows] <= _VANISHED * first[rows].sum():
+            return np.zeros_like(y[rows])
         # The solver's error is relative to the last norm, so a steep fall is solved again.
-        reached = norm.dual_norm(y[rows]) / size
-        if not broken.size and not 1e-14 < reached < 1e-2:
-            return y
+        if size > 0.1 * before:
+            return y[rows]
     raise ConvergenceError(
         "The rows are redundant, and the search for their least multiplier failed. Drop the "
         "redundant rows, or bring them to similar units."
     )
 
 
+def _conditioned(moves: Dependence, pull: float, rows: slice, reach: Any) -> Array:
+    """A basis of the moves in which a unit step is small for both the scores and the norm."""
+    directions = moves.basis / moves.spread[:, None]
+    effects = np.vstack([moves.basis / pull, (directions[rows].T / reach).T])
+    _, values, vectors = np.linalg.svd(effects, full_matrices=False)
+    return np.asarray(directions @ vectors.T / values)
+
+
 def _dual(norm: Norm) -> Norm:
     return Norm(dual_exponent(norm.p), None if norm.weights is None else 1 / norm.weights)
 
 
-def _row_conditions(solution: Solution, y: Any, moves: Dependence) -> list[Any]:
+def _row_conditions(solution: Solution, y: Any, moves: Dependence, pull: float) -> list[Any]:
     """Keep the signs that the bounds ask for, and each norm block's y in its subdifferential."""
     below, above = sides(solution)
     moving, constraints = np.asarray(moves.basis.any(axis=1)), []
     if (signed := np.flatnonzero(moving & (below != above))).size:
         constraints.append(
-            cp.multiply((np.where(above, 1, -1) * moves.spread)[signed], y[signed]) >= 0
+            cp.multiply((np.where(above, 1, -1) * moves.spread / pull)[signed], y[signed]) >= 0
         )
     for block in solution.form.blocks:
         if block.distortion is not None and moving[block.rows].any():

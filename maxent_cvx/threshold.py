@@ -54,9 +54,10 @@ def exact_threshold(form: Form, block: Block) -> float:
     y = _least(solution, block, norm)
     if _negligible(solution, block, y):
         return 0.0
+    unit = np.broadcast_to(form.unit, form.lo.shape)[block.rows]
     # A smooth distortion has no slope at zero, so it can balance no pull at all.
     smooth = isinstance(block.distortion, Squared | Huber)
-    return math.inf if smooth else float(norm.dual_norm((y * form.unit)[block.rows]))
+    return math.inf if smooth else float(norm.dual_norm(y * unit))
 
 
 def _hard_solution(form: Form, block: Block) -> Solution | None:
@@ -79,8 +80,8 @@ def _hard_solution(form: Form, block: Block) -> Solution | None:
 
 
 def _least(solution: Solution, block: Block, norm: Norm) -> Array:
-    y = solution.y / solution.form.unit
-    if not y[block.rows].any():
+    y = (solution.y / solution.form.unit)[block.rows]
+    if not y.any():
         return y
     room = multipliers.leeway(solution)
     moves = multipliers.dependence(solution, multipliers.loose_rows(solution), room.pinned)
@@ -93,7 +94,7 @@ def _least(solution: Solution, block: Block, norm: Norm) -> Array:
 
 def _negligible(solution: Solution, block: Block, y: Array) -> bool:
     """Whether the block's multipliers move no weight by more than the solver's own error."""
-    size, form = np.abs(y[block.rows]), solution.form
+    size, form = np.abs(y), solution.form
     if size @ solution.row_scales[block.rows] > DEFAULT_TOL:
         return False
     least, greatest = form.matrix.extremes(form.divergence.support)
