@@ -51,7 +51,8 @@ def test_lalonde_matches_ebal(moments, effect, entropy):
     assert len(fit.balance) == 4 + 4 * moments
     if moments == 1:
         assert fit.effective_size["control"] == pytest.approx(417.68, abs=0.01)
-        assert fit.effect("re78").se == pytest.approx(645, abs=0.5)
+        assert fit.effect("re78", small_sample=False).se == pytest.approx(645, abs=0.5)
+        assert 645 < fit.effect("re78").se < 661
 
 
 @pytest.mark.parametrize("estimand", ["ATT", "ATC", "ATE"])

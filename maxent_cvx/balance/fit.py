@@ -16,9 +16,9 @@ from ..problem import Problem
 from ..solution import Solution, Status
 from ..tables import Summarised, Table
 from ..threads import serial_blas
-from . import sandwich
 from .features import Features
 from .groups import NAMES, Groups
+from .sandwich import influence
 from .targets import Targets
 
 _APPROXIMATE = "Balance is approximate. The bias that this leaves is not in a standard error."
@@ -85,32 +85,38 @@ class BalanceFit(Summarised):
         columns = ("covariate", "treated", "control", "target", "before", "after")
         return Table("Balance", columns, rows, (note,))
 
-    def effect(self, outcome: Any, *, cluster: Any = None) -> Estimate:
+    def effect(self, outcome: Any, *, cluster: Any = None, small_sample: bool = True) -> Estimate:
         """The difference in weighted means, with a sandwich standard error.
 
-        The standard error allows for the weights and their targets having been estimated.
+        The standard error allows for the weights and their targets having been estimated. It is
+        NaN if half of a group's weight is on rows that the covariates fit exactly.
 
         Parameters
         ----------
         outcome : column name or vector
         cluster : column name or vector, optional
             Labels of groups of rows that were sampled or assigned together.
+        small_sample : bool
+            Whether to divide each residual by one less its leverage (HC3). Without that,
+            intervals are too short when a few rows carry much of the weight.
         """
         frame, groups, values = self._frame, self._groups, self._features.values
         counted = groups.in_input_order(groups.base) > 0
         y = frame.numeric(outcome, "Outcome", rows=counted)[groups.order]
         value, pulls = 0.0, np.zeros_like(y)
+        notes = [_APPROXIMATE] * bool(self._targets.slack.any())
         with serial_blas():
             for group, sign in enumerate((-1, 1)):
-                span, shares = groups.spans[group], self._shares[group]
-                predicted = np.zeros_like(y)
-                if group in groups.reweighted:
-                    binding = self._binding(group)
-                    predicted = sandwich.slopes(values[:, span], y[span], shares, binding) @ values
-                value += sign * float(shares @ y[span])
-                pulls += sign * sandwich.influence(
-                    predicted, y, span, shares, groups.population, groups.population_shares
-                )
+                shares, binding = self._shares[group], self._binding(group)
+                part = influence(values, y, groups, group, shares, binding, small_sample)
+                value += sign * float(shares @ y[groups.spans[group]])
+                pulls += sign * part.pulls if part.unseen < 0.5 else math.nan
+                if part.unseen:
+                    notes.append(
+                        f"{100 * part.unseen:.3g}% of the {NAMES[group]} weight is on rows that "
+                        "the covariates fit exactly, such as the only row at a level. Their noise "
+                        "cannot be estimated."
+                    )
         freedom = math.inf
         if cluster is not None:
             codes = frame.categorical(cluster, "Cluster").codes
@@ -121,8 +127,7 @@ class BalanceFit(Summarised):
                 )
             pulls = np.bincount(codes[groups.order], pulls) * math.sqrt(1 + 1 / freedom)
         name = f"{self.estimand} on {name_of(outcome) or 'the outcome'}"
-        notes = (_APPROXIMATE,) * bool(self._targets.slack.any())
-        return Estimate(value, float(np.linalg.norm(pulls)), name, freedom, notes)
+        return Estimate(value, float(np.linalg.norm(pulls)), name, freedom, tuple(notes))
 
     def summary(self) -> Table:
         """The balance table, with each group's effective size and range of weights."""
@@ -161,7 +166,7 @@ class BalanceFit(Summarised):
 
     def _binding(self, group: int) -> Any:
         """The terms whose targets shape this group's weights."""
-        binding = self._targets.used.copy()
+        binding = self._targets.used & (group in self._groups.reweighted)
         if binding.any():
             y = self.solution.multipliers[NAMES[group]]
             pressed = np.abs(y) * self._targets.scale[binding] > self.solution.certificate.tol

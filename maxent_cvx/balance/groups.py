@@ -105,8 +105,8 @@ def _treated_rows(frame: Frame, treatment: Any, treated: Any) -> NDArray[np.bool
         )
     if treated is None and set(levels) != {0, 1}:
         raise ValueError(
-            f"{what} holds {levels[0]!r} and {levels[1]!r}. Say which marks the treated rows, as "
-            f"in treated={levels[1]!r}, or code it as 0 and 1."
+            f"{what} holds {levels[0]!r} and {levels[1]!r}. Say which marks the treated rows with "
+            "treated=..., or code it as 0 and 1."
         )
     label = 1 if treated is None else plain(treated)
     if label not in levels:

@@ -31,7 +31,9 @@ def entropy_balance(
     interactions: Any = False,
     base_weights: Any = None,
     tolerance: Any = None,
-    **options: Any,
+    solver: str = "auto",
+    tol: float | None = None,
+    time_limit: float | None = None,
 ) -> BalanceFit:
     """Find the weights nearest the base weights that balance the covariates between two groups.
 
@@ -56,8 +58,8 @@ def entropy_balance(
         Sampling weights. They set the targets and are the prior.
     tolerance : float, or dict of float by covariate, optional
         The largest standardised difference to allow. The default is exact balance.
-    **options
-        For `Problem.solve`, such as ``solver`` and ``time_limit``.
+    solver, tol, time_limit
+        As in `Problem.solve`.
 
     Raises
     ------
@@ -88,7 +90,7 @@ def entropy_balance(
         targets = Targets.of(features, groups, tolerances)
         problem = _problem(features, groups, targets)
     try:
-        solution = problem.solve(**options)
+        solution = problem.solve(solver, tol=tol, time_limit=time_limit)
     except InfeasibleError as error:
         raise _reworded(error, features, groups, targets) from None
     return BalanceFit(problem, solution, frame, groups, features, targets)
