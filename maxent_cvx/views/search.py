@@ -146,13 +146,27 @@ class _Tail:
     def _least_costs(self, log_u: Array, rate: float) -> Array:
         """For each c, the least ``I(w; u) + rate * E max(loss - c, 0)`` with the VaR at c."""
         at = np.logaddexp.reduceat(log_u[self.order], self.starts)
-        up_to = np.logaddexp.accumulate(at)
+        up_to = _log_cumsum(at)
         tilt = rate * (self.candidates - self.candidates[self.candidates.size // 2])
-        onwards = np.logaddexp.accumulate((at - tilt)[::-1])[::-1]
+        onwards = _log_cumsum((at - tilt)[::-1])[::-1]
         below, above = np.append(-np.inf, up_to[:-1]), np.append(onwards[1:], -np.inf) + tilt
-        total, body, tail = np.logaddexp(up_to, above), self.level, 1 - self.level
+        body, tail = self.level, 1 - self.level
         # Where too much mass lies on one side of c, that side is cut back to its share.
-        heavy_tail, heavy_body = above - total > math.log(tail), below - total > math.log(body)
-        costs = body * (math.log(body) - np.where(heavy_tail, up_to, below))
+        with np.errstate(invalid="ignore"):
+            heavy_tail = above - up_to > math.log(tail / body)
+            heavy_body = below - (onwards + tilt) > math.log(body / tail)
+        costs: Array = body * (math.log(body) - np.where(heavy_tail, up_to, below))
         costs += tail * (math.log(tail) - np.where(heavy_tail, above, onwards + tilt))
-        return np.where(at == -np.inf, np.inf, np.where(heavy_tail | heavy_body, costs, -total))
+        free = ~(heavy_tail | heavy_body)
+        costs[free] = -np.logaddexp(up_to[free], above[free])
+        costs[at == -np.inf] = np.inf
+        return costs
+
+
+def _log_cumsum(logs: Array) -> Array:
+    """``log(cumsum(exp(logs)))``. The direct form is faster, but can underflow."""
+    peak = logs.max()
+    if logs[0] < peak - 600:
+        return np.logaddexp.accumulate(logs)
+    sums: Array = np.log(np.cumsum(np.exp(logs - peak))) + peak
+    return sums
