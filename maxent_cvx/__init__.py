@@ -8,6 +8,7 @@ from .constraints import Constraint
 from .distortions import Custom, Distortion, Huber, Norm, Squared
 from .errors import ConvergenceError, InfeasibleError
 from .moments import Moment, mean, probability
+from .path import Path
 from .problem import Problem, ReverseProblem
 from .solution import Solution, Status
 from .tables import Table
@@ -32,6 +33,7 @@ __all__ = [
     "InfeasibleError",
     "Moment",
     "Norm",
+    "Path",
     "Problem",
     "ReverseProblem",
     "Solution",

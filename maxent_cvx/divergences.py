@@ -351,7 +351,7 @@ class ReversedEntropy(Divergence):
         return replace(self, anchor=weights[self._empty])
 
     def renewed(self, tilt: Tilt) -> ReversedEntropy:
-        if tilt.defect <= 1e-13:
+        if tilt.defect <= 1e-12:
             return self
         return replace(self.anchored(tilt.weights), stiffness=min(10 * self.stiffness, 1e3))
 

@@ -44,6 +44,11 @@ def random_problem(seed):
     k = int(rng.choice([3, 8, 40]))
     q = rng.dirichlet(np.ones(k))
     q[0] *= rng.random() > 0.3
-    starts = [mx.Problem(q), mx.Problem(), mx.Problem(q, ratio_bounds=(0.2, 4)), mx.ReverseProblem(q)]
+    starts = [
+        mx.Problem(q),
+        mx.Problem(),
+        mx.Problem(q, ratio_bounds=(0.2, 4)),
+        mx.ReverseProblem(q),
+    ]
     problem = starts[rng.integers(4)]
     return problem.subject_to(*(random_constraint(rng, k) for _ in range(rng.integers(1, 4))))

@@ -48,6 +48,7 @@ def worded(form: Form, ray: Array, *, on_boundary: bool = False) -> InfeasibleEr
     lo, hi = form.lo / unit, form.hi / unit
     listed = [
         f"{block.label(i)!r} {target_text(lo[block.rows][i], hi[block.rows][i], digits=12)}"
+        + f" (with a miss of {block.kind})" * (block.radius is not None)
         for block, i in used[:_MOST_ROWS_NAMED]
     ]
     rows = ", ".join(listed) + f" and {len(used) - len(listed)} more rows" * (

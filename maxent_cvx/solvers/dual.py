@@ -162,7 +162,8 @@ class _Run:
                 idle >= 3 and decrement < 1e-3 and (self.whitenings or not point.blind)
             ):
                 renewed = point.form.divergence.renewed(point.tilt)
-                if renewed is not point.form.divergence and self.steps < self.options.max_iter:
+                lagging = point.tilt.defect > 0.01 * decrement or point.y is not y
+                if renewed is not point.form.divergence and lagging and self._may_step():
                     self.steps += 1
                     return replace(point.form, divergence=renewed), point.y
                 verdict = certify(point.form, self.terms, point.y, point.tilt, tol)
@@ -170,7 +171,7 @@ class _Run:
                     return self._hidden_face(point, verdict) or self._solution(
                         point.form, point.y, point.tilt, verdict
                     )
-            if self.steps >= self.options.max_iter:
+            if not self._may_step():
                 raise self._failure(
                     point.form, point.y, f"reached max_iter={self.options.max_iter}"
                 )
@@ -190,6 +191,9 @@ class _Run:
         if verdict.certificate.ok:
             return self._solution(point.form, point.y, point.tilt, verdict)
         raise self._failure(point.form, point.y, "stopped making progress")
+
+    def _may_step(self) -> bool:
+        return self.steps < self.options.max_iter
 
     def _dual_value(self, point: Iterate) -> float:
         """The dual objective, leaving out custom blocks. It starts at zero and falls."""
