@@ -31,6 +31,7 @@ class Frame:
 
     def __init__(self, data: Any) -> None:
         self.index = index_of(data)
+        self._read: dict[Hashable, Any] = {}
         if isinstance(data, Mapping):
             self._data: Any = {name: _vector(data[name], f"Column {name!r}") for name in data}
             sizes = {name: len(column) for name, column in self._data.items()}
@@ -73,7 +74,9 @@ class Frame:
                     f"Did you mean {near[0]!r}?" if near else f"They have {listing(self.columns)}."
                 )
                 raise ValueError(f"{role} {column!r} is not in the data. {hint}")
-            return self._data[column]
+            if column not in self._read:
+                self._read[column] = self._data[column]
+            return self._read[column]
         what = self.describe(column, role)
         values = _vector(column, what)
         if len(values) != self._size:
@@ -86,6 +89,8 @@ class Frame:
     def is_numeric(self, column: Any, role: str = "Column") -> bool:
         """Whether it holds numbers or booleans, as opposed to text, dates or categoricals."""
         values = self.column(column, role)
+        if isinstance(getattr(values, "dtype", None), np.dtype) and values.dtype.kind in "fiub":
+            return True
         series = nw.from_native(values, series_only=True, pass_through=True)
         if isinstance(series, nw.Series) and series.dtype not in (nw.Object, nw.Unknown):
             return series.dtype.is_numeric() or series.dtype == nw.Boolean

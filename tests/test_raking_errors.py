@@ -96,6 +96,8 @@ def test_a_total_or_mean_out_of_reach_gives_the_range_in_its_own_unit():
         mx.rake(GRID, EVEN, means={"x": 5})
     with pytest.raises(mx.InfeasibleError, match=r"2030 for the mean of 'x'.*\[2021, 2024\]"):
         mx.rake({"x": [2021, 2024]}, means={"x": 2030})
+    with pytest.raises(mx.InfeasibleError, match="In 'a', 'x' runs from 1 to 2, so it cannot"):
+        mx.rake(GRID, means={"x": {"a": 3, "b": 3.5}}, by="row")
 
 
 @pytest.mark.parametrize(

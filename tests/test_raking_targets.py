@@ -214,14 +214,20 @@ def test_rounded_shares_are_rescaled_and_reported(figure):
     assert "rescaled" not in mx.rake(PAIRS, {"g": {"a": 0.7, "b": 0.3}}).summary()
 
 
-@pytest.mark.parametrize("digits", [3, 8])
+@pytest.mark.parametrize("digits", [3, 4, 8])
 def test_overlapping_margins_that_were_rounded_are_reconciled(voters, digits):
     keys = [("vote", "old"), ("old", "school"), ("school", "vote"), "school"]
     exact = {key: counts(voters, key, voters["truth"] / voters["truth"].sum()) for key in keys}
     fit = mx.rake(voters, {key: table.round(digits) for key, table in exact.items()}, population=1)
     for key, table in exact.items():
         assert_allclose(counts(voters, key, fit.weights), table, atol=2 * 10.0**-digits)
-    assert digits > 3 or "rescaled to agree with 'school'" in fit.summary()
+
+
+def test_the_finer_of_two_rounded_margins_gives_way():
+    crossed = pd.DataFrame([[0.304, 0.2], [0.2, 0.296]], [*"ab"], [*"xy"])
+    fit = mx.rake(GRID, {("row", "column"): crossed, "row": {"a": 0.5, "b": 0.5}}, population=1)
+    assert_allclose(fit.weights, np.array([304 / 504, 200 / 504, 200 / 496, 296 / 496]) / 2)
+    assert "'row:column' was rescaled to agree with 'row'" in fit.summary()
 
 
 @pytest.mark.parametrize("by", [None, "wave"])

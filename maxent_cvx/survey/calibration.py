@@ -102,9 +102,9 @@ def calibrate(plan: Plan, given: Array | None, start: Any = None) -> Calibration
     if start is None and len(plan.cells) >= _CELLS_WORTH_A_START:
         start = proportional_start(blocks, cell_base)
     try:
-        solution = problem.solve(**{"start": start, **plan.options})
+        solution = problem.solve(start=start, **plan.options)
     except InfeasibleError as error:
-        raise conflicts.reworded(error, blocks, sizes, plan.limits) from None
+        raise conflicts.reworded(error, blocks, sizes, plan.limits, plan.group_of_cell) from None
 
     ratios = np.divide(solution.weights * total, prior, out=np.zeros(len(prior)), where=prior > 0)
     if bounds:

@@ -10,6 +10,7 @@ from ..categories import listing
 from ..errors import InfeasibleError
 from ..inputs import Array
 from .blocks import Stated
+from .cells import Positions
 from .entries import level_text
 from .limits import Limits
 from .overlaps import disagreement
@@ -66,7 +67,11 @@ def check_within_reach(
 
 
 def reworded(
-    error: InfeasibleError, blocks: Sequence[Stated], sizes: Array, limits: Limits
+    error: InfeasibleError,
+    blocks: Sequence[Stated],
+    sizes: Array,
+    limits: Limits,
+    group_of_cell: Positions,
 ) -> InfeasibleError:
     """The core's proof of infeasibility, with a message about the user's targets."""
     named = {block.target.name: block for block in blocks}
@@ -78,6 +83,9 @@ def reworded(
         (block, i), (low, high) = rows[0], np.multiply(error.attainable, sizes.sum())
         shift = np.broadcast_to(block.shift, block.totals.shape)[i]
         return _one_level(block, i, (low + shift, high + shift), error.ray, sizes, limits, remark)
+    remark = next(
+        filter(None, (_outside_group(*row, sizes, group_of_cell) for row in rows)), remark
+    )
     wishes = listing(rows, lambda row: _wish(row[0].target, row[1]))
     message = disagreement([named[name].target for name in error.constraints]) or (
         f"The targets for {listing(error.constraints)} cannot be met together by these rows"
@@ -104,6 +112,20 @@ def _one_level(
         f"{remark} {_remedy(limits)}"
     )
     return InfeasibleError(message, ray, (target.name,), ((target.name, i),), (low, high))
+
+
+def _outside_group(block: Stated, i: int, sizes: Array, group_of_cell: Positions) -> str:
+    """A remark if a group's total or mean needs an average that its values do not span."""
+    target = block.target
+    if target.values is None or target.group is None:
+        return ""
+    values = target.values[group_of_cell == target.group[i]]
+    if values.min() <= (needed := block.totals[i] / sizes[target.group[i]]) <= values.max():
+        return ""
+    return (
+        f" In {level_text(target.levels[i])}, {target.key!r} runs from {values.min():.10g} to "
+        f"{values.max():.10g}, so it cannot average {needed:.10g}."
+    )
 
 
 def _wish(target: Target, i: int) -> str:

@@ -37,7 +37,9 @@ def rake(
     soft: Any = None,
     within: Any = None,
     rescale: bool = False,
-    **options: Any,
+    solver: str = "auto",
+    tol: float | None = None,
+    time_limit: float | None = None,
 ) -> RakeFit:
     """Find the weights nearest the base weights, in relative entropy, that meet the targets.
 
@@ -69,8 +71,8 @@ def rake(
         ``{target: tolerance}``: how far each of its figures may be missed, in their own unit.
     rescale : bool
         Whether to treat margins as proportions, whatever they add up to.
-    **options
-        For `Problem.solve`, such as ``solver`` and ``tol``.
+    solver, tol, time_limit
+        As for `Problem.solve`.
 
     Raises
     ------
@@ -113,6 +115,7 @@ def rake(
     stated = _relaxed(list(_matched(sample, tables, numeric, overall)), keys, soft, within)
     sample_size = max(len(frame), 0 if base is None else base.sum())
     targets, whole, notes = settled([sizes, *stated], total, sample_size, rescale=rescale)
+    options = {"solver": solver, "tol": tol, "time_limit": time_limit}
     plan = Plan(
         frame, cells, sizes.level_of_cell, targets, whole, limits, base is None, options,
         tuple(notes),
