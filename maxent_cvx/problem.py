@@ -92,7 +92,7 @@ class BaseProblem(Builder):
         """
         y = None if start is None else self._multipliers(start, "start")
         with Watch(time_limit, progress) as watch:
-            return self._route(solver, tol, polish, options, watch)(self.form, y)
+            return self._route(solver, tol, polish, options, watch)(self.form, y, None)
 
     def exact_threshold(self, block: str | None = None) -> float:
         """The least sigma at which a constraint's distortion is zero: Theorem 4.3, made sharp.
@@ -219,7 +219,7 @@ class BaseProblem(Builder):
         if name != "NEWTON":
             from .solvers import conic
 
-            return lambda form, _: conic.solve(form, name, bound, polish, watch, options)
+            return lambda form, *_: conic.solve(form, name, bound, polish, watch, options)
         if extras:
             raise ValueError(
                 f"Newton's method takes only moment constraints, and {next(iter(extras))!r} "
@@ -227,7 +227,8 @@ class BaseProblem(Builder):
             )
         if unknown := options.keys() - {"max_iter", "hessian"}:
             raise TypeError(f"Newton's method takes max_iter and hessian, not {sorted(unknown)}.")
-        return lambda form, y: dual.solve(form, bound, y, dual.Options(**options), watch)
+        settings = dual.Options(**options)
+        return lambda form, y, terms: dual.solve(form, bound, y, settings, watch, terms)
 
     def _tolerance(self, tol: float | None, *, polished: bool) -> float:
         if tol is not None:

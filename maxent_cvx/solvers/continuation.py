@@ -13,14 +13,15 @@ from ..distortions import Norm
 from ..form import Block, Form
 from ..inputs import Array
 from ..multipliers import misses
-from ..penalties import with_sigma
+from ..penalties import chosen_block, with_block, with_sigma
 from ..solution import Solution
+from ..terms import Terms
 from ..threads import serial_blas
 from . import corrector
 from .sigma_batch import SigmaBatch, can_batch, certificate
 from .watch import Watch
 
-Solve = Callable[[Form, Array | None], Solution]
+Solve = Callable[[Form, Array | None, Terms | None], Solution]
 
 # Solved points this close, in standard deviations of A'y, can be interpolated between.
 _NEAR = 1.0
@@ -30,14 +31,15 @@ _MOST_POINTS_EXTRAPOLATED = 7
 def follow(form: Form, block: Block, sigmas: Array, solve: Solve, watch: Watch) -> list[Solution]:
     """The solution at each of some rising sigmas."""
     solved: dict[int, Solution] = {}
+    terms_for = _sharing_a_cone_step(form, block)
 
     def keep(i: int, solution: Solution) -> None:
         solved[i] = solution
         watch.advance()
 
     def solve_at(i: int, start: Array | None) -> None:
-        y = None if start is None else start / form.unit
-        keep(i, solve(with_sigma(form, block, sigmas[i]), y))
+        tuned, y = with_sigma(form, block, sigmas[i]), None if start is None else start / form.unit
+        keep(i, solve(tuned, y, terms_for(tuned)))
 
     last = sigmas.size - 1
     solve_at(last, None)
@@ -65,6 +67,27 @@ def follow(form: Form, block: Block, sigmas: Array, solve: Solve, watch: Watch) 
             earlier = [solved[j] for j in known]
             solve_at(i, _extrapolated(sigmas[i], sigmas[known], earlier) if i else None)
     return [solved[i] for i in range(sigmas.size)]
+
+
+def _sharing_a_cone_step(form: Form, block: Block) -> Callable[[Form], Terms | None]:
+    """Compile the step of custom distortions once, with the block's sigma as a parameter."""
+    soft = with_sigma(form, block, 1.0)
+    if not Terms(soft.blocks, form.lo, form.hi).custom:
+        return lambda _: None
+    import cvxpy as cp
+
+    from ..cones import ConeStep
+
+    sigma = cp.Parameter(nonneg=True)
+    blocks = with_block(form, replace(block, sigma=sigma, radius=None)).blocks
+    step = ConeStep(blocks, form.lo, form.hi)
+
+    def terms_for(tuned: Form) -> Terms:
+        terms = Terms(tuned.blocks, form.lo, form.hi)
+        terms.cone_step, sigma.value = step, chosen_block(tuned, block.name).sigma
+        return terms
+
+    return terms_for
 
 
 def _past_threshold(top: Solution, block: Block, sigmas: Array) -> list[Solution]:
@@ -103,18 +126,16 @@ def _extrapolated(sigma: float, sigmas: Array, earlier: list[Solution]) -> Array
 
     Terms are added only while they shrink, so a kink in the path lowers the degree.
     """
-    scale, guesses = earlier[0].row_scales / earlier[0].form.unit, []
-    for target, nodes in ((sigma, sigmas), (1 / sigma, 1 / sigmas)):
-        table = np.array([one.y for one in earlier])
-        # Measuring the nodes from the target keeps the differences in range.
-        nodes = (nodes - target) / (nodes[0] - target or 1.0)
-        guess, size = table[0], math.inf
-        for degree in range(1, len(nodes)):
-            with np.errstate(all="ignore"):
-                table = np.diff(table, axis=0) / (nodes[degree:] - nodes[:-degree])[:, None]
-                term = table[0] * np.prod(-nodes[:degree])
-            if not (length := np.abs(term) @ scale) < size:
-                break
-            guess, size = guess + term, length
-        guesses.append((size, guess))
-    return min(guesses, key=lambda pair: pair[0])[1]
+    scale, y = earlier[0].row_scales / earlier[0].form.unit, np.array([one.y for one in earlier])
+    # Measuring the nodes from the target keeps their products in range.
+    nodes = np.array([sigmas / sigma, sigma / sigmas]) - 1
+    with np.errstate(all="ignore"):
+        gaps = nodes[:, None] - nodes[..., None] + np.eye(len(y))
+        factors = np.cumprod(-nodes, axis=1) / -nodes
+        # Row d holds the weights of the points in Newton's term of degree d.
+        terms = np.tril(factors[..., None] / np.cumprod(gaps, axis=1)) @ y
+        sizes = np.abs(terms) @ scale
+    sizes[:, 0] = np.inf
+    used = np.cumprod(sizes[:, 1:] < sizes[:, :-1], axis=1).sum(axis=1)
+    best = np.argmin(sizes[(0, 1), used])
+    return np.asarray(terms[best, : used[best] + 1].sum(axis=0))

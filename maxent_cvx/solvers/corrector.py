@@ -8,6 +8,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping
+from functools import partial
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,6 +30,8 @@ _KNOT_SPACING = 0.2
 _MOST_ROUNDS = 12
 _MOST_HESSIAN_ENTRIES = 2**23
 _MOST_ROWS = 400
+# Only the plain exponential form shares its sweeps. Past this, the others are better extrapolated.
+_MOST_OUTCOMES_UNSHARED = 2000
 # The weights of one tile, for all points, fit in cache.
 _TILE_ENTRIES = 2**16
 
@@ -42,11 +46,11 @@ class _Local(NamedTuple):
 
 
 def can_correct(form: Form, block: Block, points: int) -> bool:
-    """Whether the weights have the plain exponential form, and the Hessians are small."""
-    m = form.matrix.m
-    small = m <= _MOST_ROWS and points * m * m <= _MOST_HESSIAN_ENTRIES
-    plain = type(form.divergence) is RelativeEntropy and form.matrix.in_memory
-    return small and plain and can_batch(form, block)
+    """Whether the Hessians are small, and sweeps are either shared or cheap."""
+    matrix = form.matrix
+    small = matrix.m <= _MOST_ROWS and points * matrix.m**2 <= _MOST_HESSIAN_ENTRIES
+    quick = type(form.divergence) is RelativeEntropy or matrix.k <= _MOST_OUTCOMES_UNSHARED
+    return small and quick and matrix.in_memory and can_batch(form, block)
 
 
 def fill(
@@ -66,19 +70,21 @@ def fill(
         knots |= {int(live[i]): _local(form, guess.y[i]) for i in chosen}
         guess = _predicted(batch, knots, live, guess.y)
     y, value, _, hessian = guess
-    weights, before = {i: np.empty(form.matrix.k) for i in live}, np.full(live.size, np.inf)
+    before = np.full(live.size, np.inf)
     for rounds in range(_MOST_ROUNDS):
-        mass, mean = _tilted(form, y, value, [weights[i] for i in live])
-        value = value + np.log(mass)
+        tilts = _tilts(form, y, value)
+        value, mean = np.array([t.value for t in tilts]), np.array([t.mean for t in tilts])
         step = SigmaBatch(form, block, sigmas[live]).step(hessian, y, np.nan_to_num(mean))
-        decrement = np.sqrt(np.abs(np.vecdot(step.direction, step.fall))) + 0 * value
+        decrement = np.sqrt(np.abs(np.vecdot(step.direction, step.fall)))
+        decrement[~np.isfinite(value + mean.sum(axis=1))] = np.inf
         if (done := (decrement <= tol / 2) & step.settled).any():
-            tilts = [
-                _tilt(value[i], mean[i], weights.pop(live[i]), mass[i])
-                for i in np.flatnonzero(done)
-            ]
-            found = _certified(first, block, sigmas[live[done]], y[done], tilts, rounds)
+            # As in `certify`, an eighth of a large matrix will do if there are digits to spare.
+            parts = np.where((decrement <= tol / 50) & (not form.matrix.in_one_block), 8, 1)[done]
+            tilts = list(compress(tilts, done))
+            found = _certified(first, block, sigmas[live[done]], y[done], tilts, parts, rounds)
             yield from ((int(i), one) for i, one in zip(live[done], found, strict=True) if one)
+        # The weights of the points that go on are dropped before the next are made.
+        del tilts
         going = ~done & (decrement < np.minimum(before, 1))
         if not going.any() or watch.remaining < 0:
             return
@@ -140,15 +146,19 @@ def _new_knots(knots: Mapping[int, _Local], live: Any, guess: _Local) -> list[in
     return chosen
 
 
-def _tilted(form: Form, y: Array, value: Array, weights: list[Array]) -> tuple[Array, Array]:
-    """Fill in ``q exp(-A'y - value)`` for each y, and give its sum and its moments."""
-    divergence = form.divergence
-    assert isinstance(divergence, RelativeEntropy)
-    shift = value + (math.log(divergence.k) if divergence.log_prior is None else 0.0)
-    sums: Array = form.matrix.reduce(
-        _sums, np.add, divergence.log_prior, *weights, y=y, shift=shift
-    )
-    return sums[:, 0], sums[:, 1:] / sums[:, :1]
+def _tilts(form: Form, y: Array, guess: Array) -> list[Tilt]:
+    """The tilt at each y, given a guess at its value that keeps the exponentials in range."""
+    matrix, divergence = form.matrix, form.divergence
+    if type(divergence) is not RelativeEntropy:
+        return [divergence.tilt(matrix, one, sweep.NONE) for one in y]
+    shift = guess + (math.log(matrix.k) if divergence.log_prior is None else 0.0)
+    raws = [np.empty(matrix.k) for _ in y]
+    sums: Array = matrix.reduce(_sums, np.add, divergence.log_prior, *raws, y=y, shift=shift)
+    values, means = (guess + np.log(sums[:, 0])).tolist(), sums[:, 1:] / sums[:, :1]
+    return [
+        Tilt(value, mean, value, partial(np.divide, raw, mass, out=raw))
+        for value, mean, raw, mass in zip(values, means, raws, sums[:, 0], strict=True)
+    ]
 
 
 def _sums(block: Any, log_prior: Any, *outs: Array, y: Array, shift: Array) -> Array:
@@ -168,35 +178,24 @@ def _sums(block: Any, log_prior: Any, *outs: Array, y: Array, shift: Array) -> A
     return total
 
 
-def _deviations(block: Any, *weights: Array, means: Array) -> Array:
-    return np.array(
-        [sweep.deviations(block, w, mean=m) for w, m in zip(weights, means, strict=True)]
-    )
-
-
-def _tilt(value: float, mean: Array, raw: Array, mass: float) -> Tilt:
-    raw /= mass
-    return Tilt(float(value), mean, float(value), lambda: raw)
+def _deviations(block: Any, *weights: Array, means: Array, parts: Any) -> Array:
+    members = zip(weights, means, parts, strict=True)
+    return np.array([sweep.deviations(block, w, mean=mean, part=part) for w, mean, part in members])
 
 
 def _certified(
-    like: Solution, block: Block, sigmas: Array, y: Array, tilts: list[Tilt], rounds: int
+    like: Solution, block: Block, sigmas: Array, y: Array, tilts: list[Tilt], parts: Any, steps: int
 ) -> Iterator[Solution | None]:
     """The solution at each y, or None where its certificate fails."""
     form, tol, matrix = like.form, like.certificate.tol, like.form.matrix
-    mean = np.array([tilt.mean for tilt in tilts])
-    spread: Array = matrix.reduce(
-        _deviations, np.add, *(tilt.weights for tilt in tilts), means=mean
-    )
+    mean, weights = np.array([tilt.mean for tilt in tilts]), [tilt.weights for tilt in tilts]
+    spread: Array = matrix.reduce(_deviations, np.add, *weights, means=mean, parts=parts)
     scale = row_scale(spread, mean + matrix.centre, matrix.rounding, tol)
     entropy = -np.array([tilt.value for tilt in tilts]) - np.vecdot(y, mean)
     checks = SigmaBatch(form, block, sigmas).judge(y, mean, scale, entropy, tol)
     for i, (tilt, rows, value) in enumerate(zip(tilts, checks, entropy.tolist(), strict=True)):
-        proof = certificate(abs(float(tilt.weights.sum()) - 1), rows, tol, form)
-        verdict = Verdict(proof, tilt.weights, mean[i], scale[i], value, value + rows.charge)
-        tuned, details = with_sigma(form, block, sigmas[i]), {"iterations": rounds}
-        yield (
-            solution(tuned, y[i], tilt, verdict, "NEWTON", details, like.forced_by)
-            if proof
-            else None
-        )
+        proof = certificate(abs(float(weights[i].sum()) - 1) + tilt.defect, rows, tol, form)
+        verdict = Verdict(proof, weights[i], mean[i], scale[i], value, value + rows.charge)
+        tuned, details = with_sigma(form, block, sigmas[i]), {"iterations": steps}
+        found = solution(tuned, y[i], tilt, verdict, "NEWTON", details, like.forced_by)
+        yield found if proof.ok else None
