@@ -141,8 +141,10 @@ class Moment:
     def _per_row(self, values: Any, what: str) -> Array:
         # Shapes and NaN are checked in subject_to, where the constraint has a name.
         if isinstance(values, Moment):
-            raise TypeError(f"{what} must be a number: products and ratios of moments are not "
-                            "linear, and a moment as a bound is written with <= or >=.")  # fmt: skip
+            raise TypeError(
+                f"{what} must be a number: products and ratios of moments are not linear, and a "
+                "moment as a bound is written with <= or >=."
+            )
         return np.array(as_real(in_label_order(values, self.labels, what), what), dtype=np.float64)
 
     def _finite(self, values: Any, what: str) -> Array:

@@ -26,7 +26,7 @@ def weights(constraint, **settings):
     "constraint",
     [
         COIN == 0.75,
-        0.75 == COIN,  # noqa: SIM300
+        0.75 == COIN,
         np.array([0.75]) <= COIN,
         2 * COIN + 1 == 2.5,
         1 - COIN <= 0.25,

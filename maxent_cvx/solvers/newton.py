@@ -61,7 +61,8 @@ def iterates(
     tilt = form.divergence.tilt(form.matrix, y, sweep.NONE if guess else order)
     hessian: Any = guess and guess.hessian
     second: Any = guess and guess.second
-    damping, previous, was_fresh = LEAST_DAMPING, math.inf, False
+    damping = least = max(LEAST_DAMPING, 10 * form.matrix.rounding)
+    previous, was_fresh = math.inf, False
     residual, accuracy = 1.0, 1e-6 if order == sweep.FULL else 1.0
     while True:
         if fresh := tilt.hessian is not None:
@@ -92,7 +93,7 @@ def iterates(
             continue
         damped = float((direction * ridge) @ direction)
         residual = math.sqrt(np.maximum.reduce(step.fall * step.fall / metric))
-        blind = damped > 0.1 * expected and damping < 1e3 * LEAST_DAMPING
+        blind = damped > 0.1 * expected and damping < 1e3 * least
         yield Iterate(form, y, tilt, hessian, direction, decrement, residual, blind)
 
         # How much the next step will shrink the decrement, and how much those after it would.
@@ -116,7 +117,7 @@ def iterates(
             damping *= 1 + (0.1 / share - 1) * expected / (damped or expected)
             damping = min(damping, 1e3)
         elif share == 1:
-            damping = max(damping * min(0.01, decrement), LEAST_DAMPING)
+            damping = max(damping * min(0.01, decrement), least)
         tilt, previous, was_fresh = reached, decrement + 1e-100, fresh
 
 
