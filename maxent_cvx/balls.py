@@ -29,10 +29,10 @@ def norm(x: Array, p: float) -> Any:
         return size.sum(axis=-1)
     if p == 2:
         return np.sqrt(np.vecdot(size, size))
-    peak = size.max(axis=-1)
+    peak = np.maximum.reduce(size, axis=-1)
     if math.isinf(p):
         return peak
-    return peak * ((size / (peak[..., None] + _TINY)) ** p).sum(axis=-1) ** (1 / p)
+    return peak * np.add.reduce((size / (peak + _TINY)[..., None]) ** p, axis=-1) ** (1 / p)
 
 
 def project(point: Array, metric: Array, p: float) -> tuple[Array, Array, Array]:
@@ -42,21 +42,25 @@ def project(point: Array, metric: Array, p: float) -> tuple[Array, Array, Array]
     ``diag(slope) - outer(bend, bend)``.
     """
     size = np.abs(point)
-    outside = (norm(size, p) > 1)[..., None]
-    if not outside.any():
+    length = norm(size, p)
+    outside = length > 1
+    if _all(~outside):
         return point, np.ones_like(point), np.zeros_like(point)
     if math.isinf(p):
         return np.clip(point, -1, 1), (size <= 1) * 1.0, np.zeros_like(point)
-    # Members of a batch that are already inside get a stand-in, whose result is discarded.
-    size = np.where(outside, size, 1.0)
-    x, slope, normal = _onto_diamond(size, metric) if p == 1 else _onto_curved(size, metric, p)
-    bend = slope * normal / np.sqrt(metric)
-    bend /= np.sqrt(np.vecdot(bend, normal / np.sqrt(metric)))[..., None] + _TINY
-    return (
-        np.where(outside, np.copysign(x, point), point),
-        np.where(outside, slope, 1.0),
-        np.where(outside, np.copysign(bend, point), 0.0),
-    )
+    if not _all(outside):
+        x, slope, bend = point.copy(), np.ones_like(point), np.zeros_like(point)
+        metric = np.broadcast_to(metric, point.shape)[outside]
+        x[outside], slope[outside], bend[outside] = project(point[outside], metric, p)
+        return x, slope, bend
+    if p == 1:
+        x, slope, normal = _onto_diamond(size, metric)
+    else:
+        x, slope, normal = _onto_curved(size, metric, p, length)
+    normal = normal / np.sqrt(metric)
+    bend = slope * normal
+    bend /= (np.sqrt(np.vecdot(bend, normal)) + _TINY)[..., None]
+    return np.copysign(x, point), slope, np.copysign(bend, point)
 
 
 def _onto_diamond(size: Array, metric: Array) -> tuple[Array, Array, Array]:
@@ -73,52 +77,67 @@ def _onto_diamond(size: Array, metric: Array) -> tuple[Array, Array, Array]:
     return np.maximum(x, 0), alive * 1.0, alive * 1.0
 
 
-def _onto_curved(size: Array, metric: Array, p: float) -> tuple[Array, Array, Array]:
+def _onto_curved(size: Array, metric: Array, p: float, length: Any) -> tuple[Array, Array, Array]:
     """Find the price at which ``x + price / metric * x**(p - 1) = size`` has norm 1.
 
     Newton's method runs on ``||x||**(1 - p)``, which is nearly linear in the price at both ends.
     """
     power, dual = p - 1, dual_exponent(p)
-    below = norm(metric * np.maximum(size - 1, 0), dual)[..., None]
-    above = norm(metric * size, dual)[..., None]
-    price = below if p == 2 else np.maximum(below, above * (1 - 1 / norm(size, p)[..., None]))
+    below, above = norm(metric * np.maximum(size - 1, 0), dual), norm(metric * size, dual)
+    # Exact if the metric is uniform and p = 2, or if the point is far out.
+    price = above * (1 - 1 / length)
+    price = _pick(price > below, price, below)
+    if p != 2:
+        log_size, log_metric = np.log(size + _TINY), np.log(metric)
+        log_x = log_size - np.log(length)[..., None]
     for _ in range(100):
         if p == 2:
-            slope = metric / (metric + price)
+            slope = metric / (metric + price[..., None])
             x = normal = size * slope
-            length = norm(x, 2)[..., None]
+            length = np.sqrt(np.vecdot(x, x))
         else:
-            x, slope = _shrunk(size, price / metric, power)
-            length = norm(x, p)[..., None]
-            normal = (x / length) ** power * length
+            log_pull = np.log(price + _TINY)[..., None] - log_metric
+            log_x, slope = _shrunk(log_size, log_pull, power, log_x)
+            x = np.exp(log_x)
+            length = norm(x, p)
+            normal = (x / length[..., None]) ** power * length[..., None]
         # The rate at which x falls as the price rises, and the change in price that gives norm 1.
         fall = slope * normal / metric
-        rate = np.vecdot(fall, normal)[..., None] / length**2 + _TINY
+        rate = np.vecdot(fall, normal) / length**2 + _TINY
         log_length = np.log(length)
-        guess = price - np.expm1(np.minimum(-power * log_length, 700)) * length / (power * rate)
-        near = np.minimum(np.abs(guess - price), above - below) <= 1e-8 * min(power, 1) * price
-        if (near | (np.abs(log_length) <= 4 * EPS)).all():
+        growth = -power * log_length
+        guess = price - np.expm1(_pick(growth < 700, growth, 700.0)) * length / (power * rate)
+        margin = 1e-8 * min(power, 1) * price
+        near = (abs(guess - price) <= margin) | (above - below <= margin)
+        if _all(near | (abs(log_length) <= 4 * EPS)):
             break
-        below = np.where(length > 1, price, below)
-        above = np.where(length > 1, above, price)
-        middle = np.sqrt(np.maximum(below, 1e-6 * above)) * np.sqrt(above)
-        price = np.where((guess >= below) & (guess <= above), guess, middle)
-    return np.maximum(x - fall * log_length / rate, 0), slope, normal
+        below, above = _pick(length > 1, price, below), _pick(length > 1, above, price)
+        middle = _pick(below > 1e-6 * above, below, 1e-6 * above) ** 0.5 * above**0.5
+        price = _pick((guess >= below) & (guess <= above), guess, middle)
+    return np.maximum(x - fall * (log_length / rate)[..., None], 0) * (size > 0), slope, normal
 
 
-def _shrunk(size: Array, pull: Array, power: float) -> tuple[Array, Array]:
-    """Solve ``x + pull * x**power = size``, and give dx / dsize.
+def _shrunk(log_size: Array, log_pull: Array, power: float, log_x: Array) -> tuple[Array, Array]:
+    """Solve ``x + pull * x**power = size`` from a guess, and give dx / dsize.
 
-    In logarithms the left side is convex, so Newton's method descends from any upper bound.
+    In logarithms the left side is convex, so Newton's method converges from anywhere.
     """
-    log_size, log_pull = np.log(size + _TINY), np.log(pull + _TINY)
-    log_x = np.minimum(log_size, (log_size - log_pull) / power)
+    log_x = np.minimum(log_x, (log_size - log_pull) / power)
     for _ in range(60):
         total = np.logaddexp(log_x, log_pull + power * log_x)
         share = np.exp(log_x - total)
-        growth = share + power * (1 - share)
-        excess = total - log_size
-        log_x = log_x - excess / growth
-        if (excess * max(power, 1) <= 1e-8 * growth).all():
+        growth = power + (1 - power) * share
+        move = (total - log_size) / growth
+        log_x = log_x - move
+        if np.maximum.reduce(np.abs(move), axis=None) * max(power, 1) <= 1e-8:
             break
-    return np.exp(log_x) * (size > 0), share / growth
+    return log_x, share / growth
+
+
+# One problem's figures are scalars, on which Python is twenty times quicker than NumPy.
+def _pick(condition: Any, yes: Any, no: Any) -> Any:
+    return np.where(condition, yes, no) if condition.ndim else yes if condition else no
+
+
+def _all(condition: Any) -> Any:
+    return condition.all() if condition.ndim else condition
