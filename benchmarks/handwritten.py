@@ -41,13 +41,18 @@ def model(
     return cp.Problem(cp.Minimize(cost), constraints), w
 
 
-def solve(solver: str, *data: Any, options: dict[str, Any] | None = None, **settings: Any) -> Any:
-    """Build the `model` and solve it. Give the status and the weights, which may be None."""
+def solve(solver: str, *data: Any, scs_seconds: float, **settings: Any) -> Any:
+    """Build the `model` and solve it. Give the status and the weights, which may be None.
+
+    Every setting is the solver's default, except that SCS has a time limit.
+    """
     problem, w = model(*data, **settings)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         try:
-            problem.solve(solver=solver, **(options or {}))
+            problem.solve(
+                solver=solver, **({"time_limit_secs": scs_seconds} if solver == "SCS" else {})
+            )
         except cp.SolverError:
             return "solver_error", None
     return problem.status, w.value

@@ -5,12 +5,13 @@ from __future__ import annotations
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
+from functools import cache
 from typing import Any
 
 from .certificate import UNPOLISHED_TOL, Certificate
 from .errors import ConvergenceError, InfeasibleError
 from .inputs import positive_number
-from .problem import CONIC_SOLVERS, BaseProblem
+from .problem import CONIC_SOLVERS, BaseProblem, Problem
 from .solution import Solution
 from .solvers.watch import Watch
 from .tables import Summarised, Table
@@ -163,6 +164,7 @@ def _run(problem: BaseProblem, solver: str, tol: float, options: dict[str, Any])
 
     if solver != "NEWTON" and not conic.installed(solver):
         return SolverRun(solver, "not installed", message=f"Install the {solver.lower()} package.")
+    _warm_up(solver)
     details: dict[str, Any] = {}
     started, solution, certificate, message = time.perf_counter(), None, None, ""
     try:
@@ -194,6 +196,12 @@ def _run(problem: BaseProblem, solver: str, tol: float, options: dict[str, Any])
         solution,
         message,
     )
+
+
+@cache
+def _warm_up(solver: str) -> None:
+    """Load what the solver needs, so that the first one to run is not charged for it."""
+    Problem.from_arrays([0, 1], 0.75).solve(solver)
 
 
 def _rounded(value: float | None, digits: int) -> float | None:

@@ -29,7 +29,7 @@ MOST_POLISH = 1e-2
 # Unpolished weights must be within this many times tol of the ones that Newton's method finds.
 _AGREEMENT = 5
 # The powers of k by which to multiply the weights: a solver that breaks down tries the next.
-_POWERS = {"CLARABEL": (0.0, 0.5), "ECOS": (0.5, 1.0, 0.0), "SCS": (1.0,)}
+_POWERS = {"CLARABEL": (0.0, 0.5), "ECOS": (0.3, 0.75, 0.0), "SCS": (1.0,)}
 
 
 def solve(
@@ -121,9 +121,13 @@ def concluded(
         if polish:
             return _credited(exact, solver, details)
     try:
-        return _unpolished(form, solver, answer, exact, details, tol)
+        result = _unpolished(form, solver, answer, exact, details, tol)
     except ConvergenceError as error:
         raise (form.extras and extras.clash(form)) or error from None
+    # A miss that tol allows may still be one that no weights can avoid.
+    if form.extras and result.certificate.feasibility > 1e-7 and (proof := extras.clash(form)):
+        raise proof
+    return result
 
 
 def _exact(

@@ -57,8 +57,10 @@ class Rules:
         if not np.isfinite(values).all():
             return constraint
         size = np.ptp(values, axis=0)
-        # A curved function may be far steeper at the probes than at the answer.
-        size = size if miss.is_affine() else min(size.max(), 1.0)
+        if not miss.is_affine():
+            # A curved function may be far steeper at the probes than at the answer.
+            limits = [np.abs(side.value).min() for side in constraint.args if side.is_constant()]
+            size = min(size.max(), max([1.0, *limits]))
         miss = cp.multiply(1 / np.where(size > 0, size, 1), miss)
         return miss == 0 if isinstance(constraint, Equality) else miss <= 0
 
