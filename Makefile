@@ -16,6 +16,22 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+docs: $(VENV)/.dev
+	$(BIN)/mkdocs build --strict
+
+# NOTEBOOK_FLAGS=--inplace also stores the new outputs.
+notebooks: $(VENV)/.dev
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/jupyter execute --timeout=60 $(NOTEBOOK_FLAGS) notebooks/*.ipynb
+
+bench: $(VENV)/.bench
+	$(BIN)/python -m benchmarks
+
+bench-quick: $(VENV)/.bench
+	$(BIN)/python -m benchmarks --quick
+	$(BIN)/python -m benchmarks.scale --quick
+	$(BIN)/python -m benchmarks.solvers --quick
+	$(BIN)/python -m benchmarks.lime_accuracy --quick
+
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 

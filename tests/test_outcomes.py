@@ -126,3 +126,22 @@ def test_a_cap_can_make_a_target_infeasible():
     with pytest.raises(mx.InfeasibleError, match="within the bounds") as caught:
         mx.Problem(weight_bounds=(0, 0.3)).subject_to(a=GROUP_A).solve()
     assert caught.value.attainable == pytest.approx((0.4, 0.6))
+
+
+@pytest.mark.parametrize("share", 10.0 ** -np.arange(5, 9))
+def test_a_tiny_share_in_a_full_set_is_not_taken_for_zero(share):
+    solution = mx.Problem([2, 1]).subject_to(mx.mean(np.eye(2)) == [1 - share, share]).solve()
+    assert solution.status == "optimal"
+    assert solution.weights[1] == pytest.approx(share, rel=1e-8, abs=0)
+
+
+@pytest.mark.parametrize("excess", [2e-14, 2e-13, 1e-11, 1e-10])
+def test_shares_whose_total_is_off_by_rounding_are_met(excess):
+    shares = [0.2, 0.3, 0.5 + excess]
+    solution = mx.Problem([2, 1, 1]).subject_to(mx.mean(np.eye(3)) == shares).solve()
+    assert_allclose(solution.weights, shares, atol=1e-9)
+
+
+def test_shares_whose_total_is_off_by_more_are_refused():
+    with pytest.raises(mx.InfeasibleError):
+        mx.Problem().subject_to(mx.mean(np.eye(3)) == [0.2, 0.3, 0.5 + 1e-7]).solve()

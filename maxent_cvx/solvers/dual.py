@@ -6,6 +6,7 @@ import math
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -203,9 +204,9 @@ class _Run:
             value += y @ terms.quadratic_times(y) / 2
         return float(value)
 
-    def _remedy(self, point: Iterate) -> Proof | tuple[Form, Array] | None:
+    def _remedy(self, point: Iterate) -> Solution | Proof | tuple[Form, Array] | None:
         if proof := self.hull.examine(point.y, point.direction, point.tilt.weights):
-            return proof
+            return (proof.emptied is None and self._despite_rounding(point)) or proof
         y = None
         if not self.hull.hard.all() and not self.jumped:
             y = starts.past_pressed_rows(point, self.terms, self.hull.pressed)
@@ -218,6 +219,18 @@ class _Run:
             self.whitenings += 1
             y = starts.whitened(point, self.tol)
         return None if y is None else (point.form, y)
+
+    def _despite_rounding(self, point: Iterate) -> Solution | None:
+        """The answer if redundant rows disagree by less than ``tol``, as summed shares do."""
+        if not point.decrement < 1e-2:
+            return None
+        for near in islice(iterates(point.form, self.terms, point.y, self.order), 4):
+            verdict = certify(near.form, self.terms, near.y, near.tilt, self.tol)
+            support = near.form.divergence.support
+            used = verdict.weights if support is None else verdict.weights[support]
+            if verdict.certificate.ok and used.min() > 1e-6 / used.size:
+                return self._solution(near.form, near.y, near.tilt, verdict)
+        return None
 
     def _hidden_face(self, point: Iterate, verdict: Verdict) -> Proof | None:
         """Tell a true solution from a boundary target that y has merely come very near."""

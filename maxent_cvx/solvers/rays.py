@@ -20,6 +20,8 @@ from ..inputs import EPS, Array, Mask
 
 _ROUNDING = 8 * EPS
 _LIGHT = 1e-11
+# Scores that vary less than this, next to the rows, come from a nearly redundant ray.
+_FAINT = 1e-3
 
 
 @dataclass(frozen=True)
@@ -120,12 +122,19 @@ class Hull:
             if shortfall > max(1e-2 * np.nanmax(height), 1e-5):
                 return None
             if proof := self._verdict(ray, scores):
-                return proof
+                faint = proof.emptied is not None and np.nanmax(height) < _FAINT
+                return self._without_redundancy(ray) if faint else proof
             touching = height <= 100 * abs(shortfall) + 1e-13
             if face is not None and np.array_equal(touching, face):
                 return None
             face = touching
         return None
+
+    def _without_redundancy(self, ray: Array) -> Proof | None:
+        """Judge a ray less its part along redundant rows, whose rounding can hide a small share."""
+        support = self.form.divergence.support
+        everywhere = np.ones(self.form.matrix.k, dtype=bool) if support is None else support
+        return self.check(self._admissible(ray - self._levelled(ray, everywhere)))
 
     def _levelled(self, ray: Array, face: Mask, accuracies: Sequence[float] = (1e-8,) * 3) -> Array:
         """Remove the part of the ray whose scores vary over the face."""
