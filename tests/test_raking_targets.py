@@ -204,6 +204,8 @@ def test_bounded_weights_recover_a_planted_clipped_tilt(voters, kind, base):
 def test_rare_levels_are_not_merged():
     fit = mx.rake({"g": ["a"] * 98 + ["b", "c"]}, {"g": {"a": 90, "b": 7, "c": 3}})
     assert_allclose(fit.weights, [90 / 98] * 98 + [7, 3])
+    tiny = mx.rake({"g": list("aab")}, {"g": {"a": 1e9, "b": 100}})
+    assert_allclose(tiny.weights, [5e8, 5e8, 100], rtol=1e-6)
 
 
 @pytest.mark.parametrize("figure", [0.333, 0.33, 0.334, 33, 100.1 / 3])
