@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numbers
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -37,11 +38,11 @@ class Posterior:
 
     def mean(self, values: Any) -> Any:
         """``sum_j w[j] * values[j]``."""
-        return _labelled(self.weights @ self._read(values), values)
+        return _labelled(self._w @ self._read(values), values)
 
     def variance(self, values: Any) -> Any:
         """The variance of each column about its mean, with no small-sample correction."""
-        return _labelled(self.weights @ self._centred(values) ** 2, values)
+        return _labelled(self._w @ self._centred(values) ** 2, values)
 
     def volatility(self, values: Any) -> Any:
         """The standard deviation of each column."""
@@ -49,7 +50,7 @@ class Posterior:
 
     def covariance(self, values: Any) -> Any:
         """The covariance matrix of the columns. For a vector, its variance."""
-        rooted = self._centred(values).T * np.sqrt(self.weights)
+        rooted = self._centred(values).T * np.sqrt(self._w)
         return _labelled(rooted @ rooted.T, values)
 
     def correlation(self, values: Any) -> Any:
@@ -71,7 +72,7 @@ class Posterior:
         """The mean of the largest ``1 - level`` of the loss, splitting the outcome at the VaR."""
         levels, table = checked_levels(level), self._read(loss)
         tails = [
-            var + self.weights @ np.maximum(table - var, 0) / (1 - one)
+            var + self._w @ np.maximum(table - var, 0) / (1 - one)
             for one, var in zip(levels.flat, self._quantiles(table, levels.ravel()), strict=True)
         ]
         return _labelled(np.reshape(tails, levels.shape + table.shape[1:]), loss, levels)
@@ -90,7 +91,7 @@ class Posterior:
             Systematic draws give each outcome a count within one of ``size * w``.
             Multinomial draws are independent.
         """
-        size = len(self.weights) if size is None else size
+        size = len(self._w) if size is None else size
         if not isinstance(size, numbers.Integral):
             raise TypeError(
                 f"size must be a whole number of draws, not a {type(size).__name__}. The result "
@@ -105,15 +106,20 @@ class Posterior:
             points = rng.random(int(size))
         else:
             raise ValueError(f"method must be 'systematic' or 'multinomial', not {method!r}.")
-        used = np.flatnonzero(self.weights)
-        return used[np.searchsorted(np.cumsum(self.weights[used])[:-1], points, side="right")]
+        used = np.flatnonzero(self._w)
+        return used[np.searchsorted(np.cumsum(self._w[used])[:-1], points, side="right")]
+
+    @cached_property
+    def _w(self) -> Array:
+        """The weights in memory: a Dask problem's are lazy."""
+        return np.asarray(self.weights)
 
     def _read(self, values: Any) -> Array:
         table = outcome_values(values, "The values")
         shared_index(self.index, index_of(values), "The values' index")
-        if len(table) != len(self.weights):
+        if len(table) != len(self._w):
             raise ValueError(
-                f"The values have shape {table.shape}, but there are {len(self.weights)} "
+                f"The values have shape {table.shape}, but there are {len(self._w)} "
                 "outcomes. Give one entry, or one row, per outcome."
             )
         return table
@@ -121,16 +127,16 @@ class Posterior:
     def _centred(self, values: Any) -> Array:
         table = self._read(values)
         # Starting from one outcome leaves a constant column at exactly zero.
-        table -= table[self.weights.argmax()].copy()
-        table -= self.weights @ table
+        table -= table[self._w.argmax()].copy()
+        table -= self._w @ table
         return table
 
     def _quantiles(self, table: Array, levels: Array) -> Array:
-        used = np.flatnonzero(self.weights)
+        used = np.flatnonzero(self._w)
         found = []
         for column in table.reshape(len(table), -1).T:
             order = used[np.argsort(column[used])]
-            reached = np.cumsum(self.weights[order], dtype=np.longdouble)[:-1]
+            reached = np.cumsum(self._w[order], dtype=np.longdouble)[:-1]
             places = np.searchsorted(reached, levels * (1 - _ROUNDING))
             found.append(column[order[np.where(levels == 1, -1, places)]])
         return np.stack(found, axis=-1).reshape(levels.shape + table.shape[1:])

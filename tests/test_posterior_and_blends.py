@@ -2,6 +2,7 @@
 
 import pickle
 
+import dask.array as da
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -32,6 +33,18 @@ def test_pandas_frames_give_labelled_results(posterior):
     assert posterior.mean(FRAME)["b"] == pytest.approx(1.7)
     assert posterior.covariance(FRAME).loc["b", "b"] == pytest.approx(posterior.variance(FRAME.b))
     assert posterior.quantile(FRAME, [0.3, 0.95]).loc[0.95, "a"] == 5
+
+
+def test_lazy_weights_give_the_same_statistics():
+    x = np.arange(6.0)
+    lazy, eager = (
+        mx.Problem().subject_to(m=mx.mean(values) == 3.5).solve()
+        for values in (da.from_array(x, chunks=3), x)
+    )
+    assert lazy.variance(x) == pytest.approx(eager.variance(x))
+    assert lazy.cvar(x, 0.5) == pytest.approx(eager.cvar(x, 0.5))
+    assert (lazy.resample(seed=0) == eager.resample(seed=0)).all()
+    assert mx.blend(lazy, 0.5).mean(x) == pytest.approx(3)
 
 
 def test_quantiles_skip_outcomes_with_no_weight(posterior):

@@ -112,7 +112,7 @@ def blend(opinions: Any, confidence: Any) -> Blend:
                 f"Opinion {position} has other scenarios or another prior than the first. State "
                 "them all on one Problem(prior)."
             )
-        weights += share * part.weights
+        weights += share * np.asarray(part.weights)
     return Blend(frozen(weights), frozen(prior), solutions, tuple(shares.tolist()))
 
 

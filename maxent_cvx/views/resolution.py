@@ -49,5 +49,4 @@ def _weights(problem: Any, blocks: Mapping[str, Constraint], tails: list[Draft])
     if solution.y.any() and not solution.form.extras:
         with suppress(ConvergenceError):
             solution = problem.solve(start=solution, tol=1e-14, max_iter=50)
-    weights: Array = solution.weights
-    return weights
+    return np.asarray(solution.weights)
