@@ -10,11 +10,13 @@ import numpy as np
 
 from .balls import dual_exponent
 from .cones import solve_tightly
+from .custom_norm import CustomNorm
 from .distortions import Norm
 from .errors import ConvergenceError
 from .form import Block
 from .inputs import Array
 from .multipliers import Dependence, Leeway, misses, sides
+from .penalties import NoThresholdError
 from .solution import Solution
 
 _MOST_ROUNDS = 60
@@ -26,7 +28,7 @@ _VANISHED = 1e-8
 
 
 def least_multiplier(
-    solution: Solution, rows: slice, norm: Norm, moves: Dependence, room: Leeway
+    solution: Solution, rows: slice, norm: Norm | CustomNorm, moves: Dependence, room: Leeway
 ) -> Array:
     """Move y, in the form's units, as far as lowers the dual norm of some rows, and give those.
 
@@ -53,7 +55,7 @@ def least_multiplier(
             for sign, limit in ((1, room.rise[cuts]), (-1, room.fall[cuts])):
                 if (finite := np.flatnonzero(np.isfinite(limit))).size:
                     constraints.append(sign * moved[finite] <= limit[finite] / pull)
-        cost = _dual(norm).expression(trial[rows] / size)
+        cost = _dual(norm, trial[rows] / size)
         if not solve_tightly(cp.Problem(cp.Minimize(cost), constraints)):
             # A second round only adds digits, unless the first fell very far.
             if y is not start and size > 1e-4 * before:
@@ -87,8 +89,10 @@ def _conditioned(moves: Dependence, pull: float, rows: slice, reach: Any) -> Arr
     return np.asarray(directions @ vectors.T / values)
 
 
-def _dual(norm: Norm) -> Norm:
-    return Norm(dual_exponent(norm.p), None if norm.weights is None else 1 / norm.weights)
+def _dual(norm: Norm | CustomNorm, y: Any) -> Any:
+    if isinstance(norm, CustomNorm):
+        return norm.dual_expression(y)
+    return Norm(dual_exponent(norm.p)).expression(cp.multiply(1 / norm.row_weights, y))
 
 
 def _row_conditions(solution: Solution, y: Any, moves: Dependence, pull: float) -> list[Any]:
@@ -109,8 +113,8 @@ def _in_subdifferential(solution: Solution, block: Block, y: Any) -> list[Any]:
     """State (15) by the face of the dual ball that the block's miss picks out."""
     norm = block.distortion
     if not isinstance(norm, Norm):
-        raise ValueError(
-            f"The rows depend on those of {block.name!r}, and the multipliers that {norm!r} "
+        raise NoThresholdError(
+            f"the rows depend on those of {block.name!r}, and the multipliers that {norm!r} "
             "allows cannot be listed. Use Norm there, or find the threshold with path()."
         )
     miss, known = misses(solution)[block.rows], solution.y[block.rows]
@@ -122,7 +126,7 @@ def _in_subdifferential(solution: Solution, block: Block, y: Any) -> list[Any]:
     sigma = 1.0 if block.sigma else cp.Variable(nonneg=True)
     z, miss = cp.multiply(1 / (unit * norm.row_weights), y), miss * norm.row_weights
     if not length:
-        return [_dual(Norm(norm.p)).expression(z) <= sigma * (1 + 1e-12)]
+        return [_dual(Norm(norm.p), z) <= sigma * (1 + 1e-12)]
     if norm.p == 1:
         missed = np.flatnonzero(miss)
         return [z[missed] == sigma * np.sign(miss[missed]), cp.abs(z) <= sigma]

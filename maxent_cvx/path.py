@@ -10,16 +10,16 @@ from typing import Any, overload
 
 import numpy as np
 
-from . import threshold
 from .distortions import Norm
 from .form import Block, Form
 from .inputs import Array, as_floats, frozen
 from .multipliers import misses
-from .penalties import chosen_block
+from .penalties import NoThresholdError, chosen_block
 from .solution import Solution
 from .solvers.continuation import Solve, follow
 from .solvers.watch import Watch
 from .tables import Summarised, Table
+from .threshold import exact_threshold, norm_of
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -85,19 +85,19 @@ class Path(Summarised, Sequence[Solution]):
             values.append(distortion.least((rounding - high)[rows], (rounding - low)[rows]))
         return _column(values)
 
-    @property
+    @cached_property
     def dual_norm(self) -> Array:
-        """The dual norm of the block's y, or its Euclidean norm if the distortion is no `Norm`."""
-        rows, distortion = self._block.rows, self._block.distortion
-        norm = distortion if isinstance(distortion, Norm) else Norm(2)
+        """The dual norm of the block's y, or its Euclidean norm if the distortion is not a norm."""
+        rows, norm = self._block.rows, norm_of(self._block) or Norm(2)
         return _column([norm.dual_norm(one.y[rows]) for one in self])
 
     @cached_property
     def threshold(self) -> float:
         """`Problem.exact_threshold`, found on first use. NaN where that cannot be computed."""
-        if threshold.obstacle(self._form, self._block):
+        try:
+            return exact_threshold(self._form, self._block)
+        except NoThresholdError:
             return math.nan
-        return threshold.exact_threshold(self._form, self._block)
 
     def summary(self) -> Table:
         """Entropy, distortion, dual norm and effective size at each sigma."""
@@ -111,7 +111,7 @@ class Path(Summarised, Sequence[Solution]):
         return chosen_block(self._form, self.block)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in self.__dict__.items() if name != "distortion"}
+        return {name: value for name, value in self.__dict__.items() if name in self.__match_args__}
 
 
 def checked_sigmas(sigmas: Any) -> Array:

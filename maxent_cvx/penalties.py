@@ -16,6 +16,13 @@ if TYPE_CHECKING:
     from .solution import Solution
 
 
+class NoThresholdError(ValueError):
+    """The block may have a threshold, but it cannot be computed."""
+
+    def __str__(self) -> str:
+        return f"The exact threshold cannot be computed: {self.args[0]}"
+
+
 class RowSets(NamedTuple):
     """The positions of the rows that are outside their bounds, on one, and strictly inside."""
 

@@ -97,8 +97,8 @@ class BaseProblem(Builder):
     def exact_threshold(self, block: str | None = None) -> float:
         """The least sigma at which a constraint's distortion is zero: Theorem 4.3, made sharp.
 
-        For a `Norm` it is the least dual norm over all multipliers of the hard constraint, with
-        the other constraints as stated. It is inf for a target on the boundary or outside it,
+        For a norm, built in or custom, it is the least dual norm over all multipliers of the hard
+        constraint, with the others as stated. It is inf for a target on the boundary or outside,
         and for `Squared` and `Huber` unless the target is met at no cost.
 
         Parameters

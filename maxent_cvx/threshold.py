@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,50 +14,57 @@ from .distortions import Huber, Norm, Squared
 from .errors import InfeasibleError
 from .form import Block, Form, rows_of
 from .inputs import Array
-from .penalties import with_block
+from .penalties import NoThresholdError, with_block
 from .solution import Solution, Status
 from .solvers import dual
 
+if TYPE_CHECKING:
+    from .custom_norm import CustomNorm
 
-def obstacle(form: Form, block: Block) -> str | None:
-    """Why this block's threshold cannot be computed, if there is a reason."""
-    if form.extras:
-        return (
-            f"{next(iter(form.extras))!r} is a function of w, whose multipliers cannot be listed. "
-            "Use path() to see where the distortion reaches zero."
-        )
-    if block.distortion is None and block.size > 1:
-        return (
-            f"{block.name!r} is hard, and the threshold depends on the norm. Choose one with "
-            ".soft(mx.Norm(p)); the sigma given there plays no part."
-        )
-    if not isinstance(block.distortion, Norm | Squared | Huber | None):
-        return (
-            f"{block.name!r} has the distortion {block.distortion!r}, whose dual norm is unknown. "
-            "Use Norm, or path() to see where the distortion reaches zero."
-        )
-    if form.lo.size > dual.MOST_DENSE_ROWS:
-        return (
-            f"it is limited to {dual.MOST_DENSE_ROWS} rows, and this problem has {form.lo.size}. "
-            "The dual norm of the hard solution's y is an upper bound."
-        )
-    return None
+
+def norm_of(block: Block) -> Norm | CustomNorm | None:
+    """The block's distortion, if it is a norm. On one row, all norms are the same."""
+    if isinstance(block.distortion, Norm):
+        return block.distortion
+    if block.distortion is None:
+        return Norm(2) if block.size == 1 else None
+    if isinstance(block.distortion, Squared | Huber):
+        return None
+    from .custom_norm import custom_norm
+
+    return custom_norm(block.distortion, block.size)
 
 
 def exact_threshold(form: Form, block: Block) -> float:
     """The least dual norm over all multipliers of the problem with this block hard."""
-    if reason := obstacle(form, block):
-        raise ValueError(f"The exact threshold cannot be computed: {reason}")
+    # A smooth distortion has no slope at zero, so it can balance no pull at all.
+    smooth = isinstance(block.distortion, Squared | Huber)
+    norm = Norm(2) if smooth else norm_of(block)
+    if form.extras:
+        raise NoThresholdError(
+            f"{next(iter(form.extras))!r} is a function of w, whose multipliers cannot be listed. "
+            "Use path() to see where the distortion reaches zero."
+        )
+    if norm is None:
+        raise NoThresholdError(
+            f"{block.name!r} is hard, and the threshold depends on the norm. Choose one with "
+            ".soft(mx.Norm(p)); the sigma given there plays no part."
+            if block.distortion is None
+            else f"{block.name!r} has the distortion {block.distortion!r}, which is not a norm. "
+            "Use path() to see whether it reaches zero."
+        )
+    if form.lo.size > dual.MOST_DENSE_ROWS:
+        raise NoThresholdError(
+            f"it is limited to {dual.MOST_DENSE_ROWS} rows, and this problem has {form.lo.size}. "
+            "The dual norm of the hard solution's y is an upper bound."
+        )
     solution = _hard_solution(form, block)
     if solution is None:
         return math.inf
-    norm = block.distortion if isinstance(block.distortion, Norm) else Norm(2)
     y = _least(solution, block, norm)
     if _negligible(solution, block, y):
         return 0.0
     unit = np.broadcast_to(form.unit, form.lo.shape)[block.rows]
-    # A smooth distortion has no slope at zero, so it can balance no pull at all.
-    smooth = isinstance(block.distortion, Squared | Huber)
     return math.inf if smooth else float(norm.dual_norm(y * unit))
 
 
@@ -79,7 +87,7 @@ def _hard_solution(form: Form, block: Block) -> Solution | None:
     return solution if (solution.log_weights[allowed] > -np.inf).all() else None
 
 
-def _least(solution: Solution, block: Block, norm: Norm) -> Array:
+def _least(solution: Solution, block: Block, norm: Norm | CustomNorm) -> Array:
     y = (solution.y / solution.form.unit)[block.rows]
     if not y.any():
         return y

@@ -146,6 +146,20 @@ def test_smooth_distortions_are_exact_only_if_the_target_is_free(distortion):
     assert mx.Problem().subject_to(c=coin(0.5, distortion)).exact_threshold() == 0
 
 
+@pytest.mark.parametrize("copies", [1, 3])
+@pytest.mark.parametrize(("target", "slope"), [(0.1, 0.8), (0.9, 0.2)])
+def test_a_custom_norm_need_not_be_symmetric(target, slope, copies):
+    pinball = mx.Custom(lambda r: cp.sum(cp.maximum(0.8 * r, -0.2 * r)))
+    assert threshold([HEADS] * copies, target, pinball) == pytest.approx(LOG_9 / slope / copies)
+
+
+def test_a_custom_norm_has_its_own_dual():
+    # The dual of the sum of the two largest sizes is max(||y||_inf, ||y||_1 / 2).
+    A, y = np.random.default_rng(0).normal(size=(4, 30)), np.array([0.5, -0.4, 0.3, 0.6])
+    top_two = mx.Custom(lambda r: cp.sum_largest(cp.abs(r), 2))
+    assert threshold(A, A @ softmax(-y @ A), top_two) == pytest.approx(0.9)
+
+
 def test_tolerances_and_single_hard_rows_have_a_threshold_too():
     row = mx.mean(HEADS) == 0.1
     for constraint in (row, row.within(mx.Norm(2), 0.3)):
@@ -159,7 +173,8 @@ def test_tolerances_and_single_hard_rows_have_a_threshold_too():
         ({"a": coin()}, "z", "No moment constraint is named 'z'"),
         ({}, None, "no moment constraint"),
         ({"a": mx.mean(np.eye(2)) == [0.1, 0.9]}, None, r"'a' is hard.*\.soft"),
-        ({"a": coin(0.1, mx.Custom(cp.sum_squares))}, None, "dual norm is unknown"),
+        ({"a": coin(0.1, mx.Custom(cp.sum_squares))}, None, "not a norm"),
+        ({"a": coin(0.1, mx.Custom(lambda r: cp.sum(cp.pos(r))))}, None, "not a norm"),
         ({"a": coin(), "f": lambda w: w[0] >= 0.1}, None, "'f' is a function of w"),
         ({"a": coin(), "b": coin(0.1, mx.Custom(cp.norm1))}, "a", "depend on those of 'b'"),
     ],

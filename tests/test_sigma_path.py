@@ -115,6 +115,14 @@ def test_large_problems_need_few_single_solves(stored, monkeypatch):
     assert len(calls) < 12
 
 
+def test_redundant_hard_rows_keep_small_multipliers_along_a_large_path():
+    A, b, _ = planted(20_000)
+    shares = mx.mean(np.eye(3)[np.arange(20_000) % 3]) == [0.5, 0.3, 0.2]
+    problem = mx.Problem().subject_to(shares=shares, varied=(mx.mean(A.T) == b).soft())
+    path = problem.path(np.linspace(0.02, 0.9, 30))
+    assert max(np.abs(point.multipliers["shares"]).max() for point in path) < 1
+
+
 def test_an_infeasible_target_is_followed_to_the_edge_of_the_hull():
     sigmas = np.geomspace(1e-6, 1e6, 40)
     path = COIN.replace(wish=(mx.mean([0, 1]) == -1).soft(mx.Norm(2))).path(sigmas)
@@ -123,10 +131,11 @@ def test_an_infeasible_target_is_followed_to_the_edge_of_the_hull():
     assert path.threshold == np.inf
 
 
-def test_a_custom_distortion_has_a_path_but_no_threshold():
+def test_a_custom_distortion_has_a_path_and_if_it_is_a_norm_a_threshold():
     path = COIN.replace(wish=WISH.soft(mx.Custom(cp.norm1))).path([0.5, 1, 3])
     np.testing.assert_allclose(path.distortion, [expit(-0.5) - 0.1, expit(-1) - 0.1, 0], atol=1e-7)
-    assert np.isnan(path.threshold)
+    assert path.threshold == pytest.approx(np.log(9))
+    assert np.isnan(COIN.replace(wish=WISH.soft(mx.Custom(cp.sum_squares))).path([1]).threshold)
 
 
 def test_tolerances_and_other_solvers_can_be_followed():

@@ -24,7 +24,7 @@ from .watch import Watch
 Solve = Callable[[Form, Array | None, Terms | None], Solution]
 
 # Solved points this close, in standard deviations of A'y, can be interpolated between.
-_NEAR = 1.0
+_NEAR = 1.5
 _MOST_POINTS_EXTRAPOLATED = 7
 
 

@@ -26,7 +26,7 @@ from .sigma_batch import SigmaBatch, can_batch, certificate
 from .watch import Watch
 
 # The distance between knots, in standard deviations of the scores A'y.
-_KNOT_SPACING = 0.2
+_KNOT_SPACING = 0.25
 _MOST_ROUNDS = 12
 _MOST_HESSIAN_ENTRIES = 2**23
 _MOST_ROWS = 400
@@ -70,6 +70,12 @@ def fill(
         knots |= {int(live[i]): _local(form, guess.y[i]) for i in chosen}
         guess = _predicted(batch, knots, live, guess.y)
     y, value, _, hessian = guess
+    if form.matrix.k > _MOST_OUTCOMES_UNSHARED and form.matrix.can_centre:
+        # Single precision is three times as fast, and good enough for the first correction. More
+        # damping keeps its rounding from moving y far along redundant rows.
+        mean = _shared_sweep(form, y, value, [], np.float32)[1]
+        damped = curvature.plus(hessian, 1e-4 * curvature.diagonal(hessian))
+        y = y + batch.step(damped, y, np.where(np.isfinite(mean), mean, guess.mean)).direction
     before = np.full(live.size, np.inf)
     for rounds in range(_MOST_ROUNDS):
         tilts = _tilts(form, y, value)
@@ -151,29 +157,41 @@ def _tilts(form: Form, y: Array, guess: Array) -> list[Tilt]:
     matrix, divergence = form.matrix, form.divergence
     if type(divergence) is not RelativeEntropy:
         return [divergence.tilt(matrix, one, sweep.NONE) for one in y]
-    shift = guess + (math.log(matrix.k) if divergence.log_prior is None else 0.0)
     raws = [np.empty(matrix.k) for _ in y]
-    sums: Array = matrix.reduce(_sums, np.add, divergence.log_prior, *raws, y=y, shift=shift)
-    values, means = (guess + np.log(sums[:, 0])).tolist(), sums[:, 1:] / sums[:, :1]
+    masses, means = _shared_sweep(form, y, guess, raws, np.float64)
+    values = (guess + np.log(masses)).tolist()
     return [
         Tilt(value, mean, value, partial(np.divide, raw, mass, out=raw))
-        for value, mean, raw, mass in zip(values, means, raws, sums[:, 0], strict=True)
+        for value, mean, raw, mass in zip(values, means, raws, masses, strict=True)
     ]
+
+
+def _shared_sweep(
+    form: Form, y: Array, value: Array, outs: list[Array], dtype: Any
+) -> tuple[Array, Array]:
+    """The mass and the moments of each ``q exp(-A'y - value)``, which is left in ``outs``."""
+    assert isinstance(form.divergence, RelativeEntropy)
+    log_prior = form.divergence.log_prior
+    shift = value + (math.log(form.matrix.k) if log_prior is None else 0.0)
+    sums: Array = form.matrix.reduce(
+        _sums, np.add, log_prior, *outs, y=y.astype(dtype), shift=shift.astype(dtype)
+    )
+    return sums[:, 0], sums[:, 1:] / sums[:, :1]
 
 
 def _sums(block: Any, log_prior: Any, *outs: Array, y: Array, shift: Array) -> Array:
     total, width = np.zeros((len(y), len(y.T) + 1)), max(_TILE_ENTRIES // len(y), 512)
     for start in range(0, block.shape[1], width):
         span = slice(start, start + width)
-        tile = block[:, span]
+        tile = block[:, span].astype(y.dtype, copy=False)
         raw = -y @ tile
         if log_prior is not None:
-            raw += log_prior[span]
+            raw += log_prior[span].astype(y.dtype, copy=False)
         raw -= shift[:, None]
         np.exp(raw, out=raw)
         total[:, 0] += raw.sum(axis=1)
         total[:, 1:] += raw @ tile.T
-        for out, row in zip(outs, raw, strict=True):
+        for out, row in zip(outs, raw, strict=False):
             out[span] = row
     return total
 
