@@ -15,6 +15,7 @@ from typing import Any
 OURS = "maxent_cvx"
 # A peer whose residual is above this has not done the job, however fast it was.
 WRONG = 1e-3
+_TOO_SLOW_TO_REPEAT = 20.0
 
 
 @dataclass(frozen=True)
@@ -66,14 +67,14 @@ def race(job: Job, budget: float) -> list[Entry]:
         warnings.simplefilter("ignore")
         for entry in entries:
             _first_call(entry, calls[entry.name], job)
-        # The first call pays for imports, so it counts only if it is too slow to repeat.
-        repeated = [e for e in entries if not e.failure and e.times[0] < 10 * budget]
+        # The first call pays for imports, so it counts only if a second would take very long.
+        repeated = [e for e in entries if not e.failure and e.times[0] < _TOO_SLOW_TO_REPEAT]
         for entry in repeated:
             entry.times.clear()
         for turn in range(1, 4):
             for entry in repeated:
                 # BLAS threads spin after a call, which would slow the next contender.
-                time.sleep(0.15)
+                time.sleep(budget / 4)
                 while not entry.times or sum(entry.times) < budget * turn / 3:
                     entry.times.append(_timed(calls[entry.name])[1])
     for entry in entries:
