@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import copy
 import math
 import operator
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
@@ -37,7 +39,10 @@ class FilledMatrix(Matrix):
 
 
 class SparseMatrix(Matrix):
-    """One copy of the stored entries, by outcome and in blocks. Centring would fill them in."""
+    """One copy of the stored entries, by outcome and in blocks.
+
+    Centring would fill the zeros in, so only rows that have none may be given a centre.
+    """
 
     # Sparse products add their terms one by one, so equal terms let the error pile up.
     rounding = 1e-11
@@ -57,7 +62,7 @@ class SparseMatrix(Matrix):
         stride = -(-count // 2) if by_row else 1
         runs = [edges[i : i + stride + 1] for i in range(0, count, stride)]
         blocks = fold(lambda run: _blocks(parts, run), runs, operator.add)
-        self._blocks = dict(zip(edges, blocks, strict=False))
+        self._uncentred = self._blocks = dict(zip(edges, blocks, strict=False))
         # Unknown until `gram` has been tried.
         self.gram_fits: bool | None = None
 
@@ -68,6 +73,19 @@ class SparseMatrix(Matrix):
     @property
     def spans(self) -> list[slice]:
         return self._spans
+
+    @cached_property
+    def movable(self) -> Any:
+        stored = sum(np.bincount(one.indices, minlength=self.m) for one in self._blocks.values())
+        return stored == self.k
+
+    def centred(self, centre: Array) -> Matrix:
+        other = copy.copy(self)
+        other.centre, other._blocks = centre, dict(self._uncentred)
+        for start, block in self._uncentred.items() if centre.any() else ():
+            arrays = block.data - centre[block.indices], block.indices, block.indptr
+            other._blocks[start] = sparse.csc_array(arrays, shape=block.shape)
+        return other
 
     def columns(self, outcomes: Any) -> Any:
         if isinstance(outcomes, slice) and outcomes in self._spans:

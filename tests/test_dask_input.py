@@ -94,6 +94,8 @@ def test_bad_chunks_are_refused():
     values = lazy(CASE.A[0], 1000)
     with pytest.raises(ValueError, match="compute_chunk_sizes"):
         mx.mean(values[values > 0])
+    with pytest.raises(TypeError, match="masked"):
+        mx.mean(da.ma.masked_greater(values, 1))
 
 
 @pytest.fixture(scope="module")

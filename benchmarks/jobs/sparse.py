@@ -15,7 +15,7 @@ from ..harness import Job
 
 # Both sides stop once every moment is within this share of its target. L-BFGS-B cannot get
 # much nearer, because its line search runs out of digits.
-TOL = 1e-6
+TOL = 1e-5
 
 
 def jobs(quick: bool, seed: int) -> Iterator[Job]:
@@ -23,17 +23,16 @@ def jobs(quick: bool, seed: int) -> Iterator[Job]:
     rows = data.sparse_rows(k, m, seed)
     for layout, tilt in (("csc", "weak"), ("csr", "weak"), ("csr", "strong")):
         case = data.plant(rows.asformat(layout), seed, tilt=tilt)
-        yield Job(
-            f"{k:,} x {m:,}, 8 entries an outcome, {layout.upper()}, {tilt} tilt",
-            partial(_ours, case),
-            {
-                "L-BFGS-B": partial(_lbfgsb, case, scaled=False),
-                "L-BFGS-B with scaled rows": partial(_lbfgsb, case, scaled=True),
-            },
-            partial(_residual, case),
-            target=2,
-            accuracy=TOL,
-        )
+        name = f"{k:,} x {m:,}, 8 entries an outcome, {layout.upper()}, {tilt} tilt"
+        # Unscaled, L-BFGS-B needs many hundreds of evaluations for a strong tilt.
+        if tilt == "weak":
+            yield _job(name, case, "L-BFGS-B", scaled=False, target=2)
+        yield _job(f"{name}, peer tuned", case, "preconditioned L-BFGS-B", scaled=True, target=1)
+
+
+def _job(name: str, case: data.Case, peer: str, *, scaled: bool, target: float) -> Job:
+    peers = {peer: partial(_lbfgsb, case, scaled=scaled)}
+    return Job(name, partial(_ours, case), peers, partial(_residual, case), target, accuracy=TOL)
 
 
 def _residual(case: data.Case, w: np.ndarray) -> float:
@@ -46,12 +45,12 @@ def _ours(case: data.Case) -> np.ndarray:
 
 
 def _lbfgsb(case: data.Case, *, scaled: bool) -> np.ndarray:
-    """Minimise the dual until the residual is met, for at most 300 evaluations.
+    """Minimise the dual until the residual is met.
 
-    Dividing each row by the root of its target is a diagonal preconditioner that costs nothing.
+    The preconditioner guesses each row's final second moment from its target.
     """
     A, b, log_prior = case.A, case.b, np.log(case.prior)
-    unit = np.sqrt(b) if scaled else 1.0
+    unit = np.sqrt(b * (A.power(2) @ case.prior) / (A @ case.prior)) if scaled else 1.0
     last = {}
 
     def dual(z: np.ndarray) -> tuple[float, np.ndarray]:
@@ -69,6 +68,6 @@ def _lbfgsb(case: data.Case, *, scaled: bool) -> np.ndarray:
         if last["residual"] <= TOL:
             raise StopIteration
 
-    options = {"ftol": 0, "gtol": 0, "maxfun": 300}
+    options = {"ftol": 0, "gtol": 0}
     minimize(dual, 0 * b, jac=True, method="L-BFGS-B", callback=stop_when_met, options=options)
     return last["w"]
