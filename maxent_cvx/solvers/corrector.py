@@ -106,7 +106,8 @@ def _local(form: Form, y: Array) -> _Local:
     metric = damping_metric(
         tilt.second, *form.room(tilt.mean), matrix.centre + tilt.mean, matrix.rounding
     )
-    return _Local(y, tilt.value, tilt.mean, curvature.plus(tilt.hessian, LEAST_DAMPING * metric))
+    ridge = max(LEAST_DAMPING, 10 * matrix.rounding) * metric
+    return _Local(y, tilt.value, tilt.mean, curvature.plus(tilt.hessian, ridge))
 
 
 def _interpolated(knots: Mapping[int, _Local], live: Any, y: Array) -> _Local:
