@@ -16,7 +16,7 @@ from .tables import Table
 if TYPE_CHECKING:
     from .balance import entropy_balance
     from .comparison import compare_solvers
-    from .continuous import ContinuousProblem
+    from .continuous import ContinuousProblem, NoMinimiserError
     from .survey import rake
     from .views import blend, correlation, cvar, quantile, ranking, variance, volatility
 
@@ -32,6 +32,7 @@ __all__ = [
     "Huber",
     "InfeasibleError",
     "Moment",
+    "NoMinimiserError",
     "Norm",
     "Path",
     "Problem",
@@ -58,7 +59,7 @@ __all__ = [
 _FRONT_ENDS = {
     "balance": ("entropy_balance",),
     "comparison": ("compare_solvers",),
-    "continuous": ("ContinuousProblem",),
+    "continuous": ("ContinuousProblem", "NoMinimiserError"),
     "plots": (),
     "survey": ("rake",),
     "views": ("blend", "correlation", "cvar", "quantile", "ranking", "variance", "volatility"),

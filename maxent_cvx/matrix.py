@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
@@ -53,6 +54,11 @@ class Matrix:
         count = -(-self.k // max(BLOCK_ENTRIES // max(self.m, 4), 1024))
         count += count % 2 if count > 1 else 0
         return [slice(self.k * i // count, self.k * (i + 1) // count) for i in range(count)]
+
+    @cached_property
+    def movable(self) -> Any:
+        """The rows that may be given a centre: all of them, unless they are sparse."""
+        return True
 
     def centred(self, centre: Array) -> Matrix:
         """The same rows less ``centre``, which replaces any earlier centre."""

@@ -20,9 +20,9 @@ from . import dual
 def judged(form: Form, weights: Array, y: Array, tol: float) -> tuple[Form, Tilt, Verdict]:
     """The verdict on a pair (w, y), with the frame and the tilt that it used."""
     with np.errstate(all="ignore"):
-        if form.matrix.can_centre:
-            sums = form.matrix.sums(np.abs(weights))
-            form = form.centred(form.matrix.centre + sums.first / (sums.mass or 1))
+        sums = form.matrix.sums(np.abs(weights))
+        mean = np.where(form.matrix.movable, sums.first / (sums.mass or 1), 0)
+        form = form.centred(form.matrix.centre + mean)
         tilt = form.divergence.tilt(form.matrix, y, sweep.NONE)
         return (
             form,

@@ -159,9 +159,9 @@ class _Run:
                 blind += blind == 2
                 if (remedy := self._remedy(point)) is not None:
                     return remedy
-            if converged or (
-                idle >= 3 and decrement < 1e-3 and (self.whitenings or not point.blind)
-            ):
+            # Once whitening has been tried, rounding along redundant rows is all that is blind.
+            stuck = self.whitenings and (near or idle >= 3) if point.blind else idle >= 3
+            if converged or (stuck and decrement < 1e-3):
                 renewed = point.form.divergence.renewed(point.tilt)
                 lagging = point.tilt.defect > 0.01 * decrement or point.y is not y
                 if renewed is not point.form.divergence and lagging and self._may_step():

@@ -101,7 +101,7 @@ def iterates(
             rate = decrement * (min(decrement / previous**2, 2) if was_fresh else 0.5)
         else:
             rate = decrement / previous if previous < math.inf else decrement
-        keep = _keeps_hessian(decrement * rate, rate * (1 + fresh), price)
+        keep = not blind and _keeps_hessian(decrement * rate, rate * (1 + fresh), price)
         # A long first step on skewed rows passes the line search but collapses the weights.
         first = 1.5 / decrement if previous == math.inf and 2 < decrement < 8 else 1.0
         found = _line_search(form, y, tilt, step, expected, first, sweep.NONE if keep else order)
@@ -193,13 +193,14 @@ def needs_centre(mean: Array, variance: Array) -> Mask:
 
 
 def _well_centred(form: Form, y: Array, tilt: Tilt, order: int) -> tuple[Form, Tilt]:
-    for _ in range(20 if form.matrix.can_centre else 0):
+    for _ in range(20):
         off = needs_centre(tilt.mean, tilt.second - tilt.mean * tilt.mean)
         if not np.count_nonzero(off):
             break
         centre = form.matrix.centre
         nearest = np.clip(centre + tilt.mean, form.lo, form.hi)
         off &= np.abs(tilt.mean) > 1e-15 * np.maximum(np.abs(centre), np.abs(nearest))
+        off &= form.matrix.movable
         if not off.any():
             break
         form = form.centred(centre + off * tilt.mean)
