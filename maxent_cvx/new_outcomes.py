@@ -9,7 +9,7 @@ import numpy as np
 
 from .divergences import BoundedEntropy, ReversedEntropy
 from .form import Block
-from .inputs import Array, Mask, check_finite_rows, shared_index
+from .inputs import Array, Mask, check_finite_rows, in_label_order, shared_index
 from .matrix import Matrix, stack
 from .moments import Moment, mean
 from .multipliers import dependence
@@ -51,10 +51,10 @@ def _new_rows(blocks: tuple[Block, ...], values: Any, named: Mapping[str, Any]) 
     if isinstance(values, Mapping):
         values, named = None, {**values, **named}
     if values is not None and not named and blocks:
-        whole = blocks[0] if len(blocks) == 1 else Block("all", slice(0, blocks[-1].rows.stop))
-        if hasattr(values, "columns") and len(blocks) > 1:
+        if hasattr(values, "columns") and (len(blocks) > 1 or blocks[0].labels):
             return _new_rows(blocks, None, _frame_by_block(blocks, values))
-        return stack([_rows(whole, _moment(values), "The table of new outcomes")])
+        whole = blocks[0] if len(blocks) == 1 else Block("all", slice(0, blocks[-1].rows.stop))
+        return stack([_rows(whole, _moment(whole, values), "The table of new outcomes")])
     if values is not None or set(named) != set(names) or not names:
         raise ValueError(
             f"Give one table with a column for every row of A, or values by name for each of "
@@ -62,7 +62,7 @@ def _new_rows(blocks: tuple[Block, ...], values: Any, named: Mapping[str, Any]) 
         )
     parts, index = [], None
     for block in blocks:
-        what, moment = f"The new values of {block.name!r}", _moment(named[block.name])
+        what, moment = f"The new values of {block.name!r}", _moment(block, named[block.name])
         index = shared_index(index, moment.index, what)
         parts.append(_rows(block, moment, what))
     if len({part.shape[1] for part in parts}) > 1:
@@ -85,10 +85,13 @@ def _frame_by_block(blocks: tuple[Block, ...], frame: Any) -> dict[str, Any]:
     return found
 
 
-def _moment(values: Any) -> Moment:
+def _moment(block: Block, values: Any) -> Moment:
+    """The block's values at several outcomes, or at just one."""
     if isinstance(values, Moment):
         return values
-    return mean([values] if np.isscalar(values) else values)
+    if np.ndim(values) == (block.size > 1) and not callable(values):
+        values = [in_label_order(values, block.labels, "The new outcome")]
+    return mean(values)
 
 
 def _rows(block: Block, moment: Moment, what: str) -> Any:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, overload
@@ -116,7 +116,7 @@ class Path(Summarised, Sequence[Solution]):
 
 def checked_sigmas(sigmas: Any) -> Array:
     """Take any iterable of positive numbers."""
-    given = sigmas if hasattr(sigmas, "__array__") or np.isscalar(sigmas) else list(sigmas)
+    given = list(sigmas) if isinstance(sigmas, Iterator | Set) else sigmas
     values = np.atleast_1d(as_floats(given, "sigmas"))
     if values.ndim != 1 or not values.size:
         raise ValueError(f"sigmas must be a vector of one or more numbers, not {values.shape}.")

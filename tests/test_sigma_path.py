@@ -151,6 +151,11 @@ def test_bad_sigmas_are_refused(sigmas):
         COIN.path(sigmas)
 
 
+def test_a_failure_names_its_sigma():
+    with pytest.raises(mx.ConvergenceError, match="had reached sigma = 3"):
+        COIN.path([1, 3], max_iter=1)
+
+
 def test_a_hard_block_has_no_path_and_a_clash_is_still_proved():
     with pytest.raises(ValueError, match=r"'wish' is hard.*\.soft"):
         COIN.replace(wish=WISH.hard()).path([1])

@@ -156,11 +156,16 @@ def test_the_tilt_of_the_old_outcomes_gives_the_weights(base):
 @pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
 def test_the_tilt_matches_columns_by_name(frame):
     # Independent coins, taken to 3/4 and 1/2: only the first is tilted.
-    old, new = frame({"a": [0, 0, 1, 1], "b": [0, 1, 0, 1]}), frame({"b": [7, 0], "a": [2, -1]})
+    old, new = (
+        frame({"a": [0, 0, 1, 1], "b": [0, 1, 0, 1]}),
+        frame({"b": [7, 0], "note": ["x", "y"], "a": [2, -1]}),
+    )
     together = mx.Problem().subject_to(m=mx.mean(old) == [0.75, 0.5]).solve()
     apart = mx.Problem().subject_to(a=mx.mean(old["a"]) == 0.75, b=mx.mean(old["b"]) == 0.5).solve()
     for solution in (together, apart):
         np.testing.assert_allclose(solution.tilt(new), [4.5, 1 / 6], rtol=1e-7)
+        np.testing.assert_allclose(solution.tilt([2, 7]), [4.5], rtol=1e-7)
+    np.testing.assert_allclose(together.tilt(pd.Series({"b": 7, "a": 2})), [4.5], rtol=1e-7)
     with pytest.raises(ValueError, match="no column 'a'"):
         apart.tilt(frame({"b": [1], "c": [1]}))
 

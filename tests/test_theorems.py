@@ -109,25 +109,26 @@ def test_lemma_3_1_a_bound_may_be_raised_only_where_y_is_zero():
     assert coin(coin(0.9, "==", mx.Norm(1), 1), "<=") == pytest.approx(0.5)
 
 
-@each_norm
-def test_theorem_4_2_y_lies_in_the_subdifferential_15(p, d):
+def assert_in_the_subdifferential(sense, p, d):
+    """Check (15). The floor on y and on the charged residual is zero for inequalities."""
+    floor = 0 if sense == "<=" else -np.inf
     for sigma, (A, b, q) in zip(np.geomspace(0.05, 20, 12), draws(noise=0.5), strict=True):
-        s = solved(A, b, q, "<=", mx.Norm(p), sigma)
+        s = solved(A, b, q, sense, mx.Norm(p), sigma)
         r = A @ s.weights - b
         assert_close(s.weights, tilted(q, s.y @ A))
-        assert s.y.min() >= 0
+        assert s.y.min() >= floor
         assert np.linalg.norm(s.y, d) <= sigma * (1 + 1e-9)
-        assert_close(s.y @ r, sigma * np.linalg.norm(np.maximum(r, 0), p), 1e-7)
+        assert_close(s.y @ r, sigma * np.linalg.norm(np.maximum(r, floor), p), 1e-7)
+
+
+@each_norm
+def test_theorem_4_2_y_lies_in_the_subdifferential_of_the_one_sided_norm(p, d):
+    assert_in_the_subdifferential("<=", p, d)
 
 
 @each_norm
 def test_corollary_4_4_y_lies_in_the_subdifferential_of_the_two_sided_norm(p, d):
-    for sigma, (A, b, q) in zip(np.geomspace(0.05, 20, 12), draws(noise=0.5), strict=True):
-        s = solved(A, b, q, "==", mx.Norm(p), sigma)
-        r = A @ s.weights - b
-        assert_close(s.weights, tilted(q, s.y @ A))
-        assert np.linalg.norm(s.y, d) <= sigma * (1 + 1e-9)
-        assert_close(s.y @ r, sigma * np.linalg.norm(r, p), 1e-7)
+    assert_in_the_subdifferential("==", p, d)
 
 
 def assert_exact_from_the_dual_norm_on(sense, p, d):

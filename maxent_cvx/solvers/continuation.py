@@ -10,6 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from ..distortions import Norm
+from ..errors import ConvergenceError
 from ..form import Block, Form
 from ..inputs import Array
 from ..multipliers import misses
@@ -39,7 +40,14 @@ def follow(form: Form, block: Block, sigmas: Array, solve: Solve, watch: Watch) 
 
     def solve_at(i: int, start: Array | None) -> None:
         tuned, y = with_sigma(form, block, sigmas[i]), None if start is None else start / form.unit
-        keep(i, solve(tuned, y, terms_for(tuned)))
+        try:
+            keep(i, solve(tuned, y, terms_for(tuned)))
+        except ConvergenceError as error:
+            if start is None or watch.remaining < 0:
+                error.add_note(f"The path had reached sigma = {sigmas[i]:g}.")
+                raise
+            # A path must not fail where a single solve would succeed.
+            solve_at(i, None)
 
     last = sigmas.size - 1
     solve_at(last, None)
