@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,13 +13,13 @@ from ..certificate import judge_rows, row_scale
 from ..inputs import Array, Mask
 from ..matrix import Matrix
 from ..terms import Terms
-from .batch_curvature import Covariances, batch_last
+from .batch_curvature import Formed, LowRank, batch_last
 from .batch_steps import Proposal, rule_for
 from .newton import shorter, surplus
 from .watch import Watch
 
 # The numbers in one batch's largest array: enough to hide Python's share of each round.
-_BATCH_ENTRIES = 2**20
+_BATCH_ENTRIES = 2**21
 # Below this, a second thread costs more in waiting than it saves.
 _SHARED_ENTRIES = 2**17
 _MOST_ROUNDS = 150
@@ -92,9 +92,11 @@ def _descend(terms: Terms, rows: _Rows, tol: float, watch: Watch, answers: Answe
     live, y = np.arange(len(rows.b)), np.zeros(rows.b.T.shape)
     at = _tilts(rows.A, _without_exact_matches(terms, rows))
     rule = rule_for(terms)(terms, batch_last(at.mean - rows.b))
+    _, m, k = rows.A.shape
+    covariances = LowRank if m > 1.5 * k and not terms.couplings else Formed
     cushion, arrived = np.zeros(live.size), np.zeros(live.size, dtype=bool)
     for remaining in reversed(range(_MOST_ROUNDS)):
-        hessian = Covariances(rows.A, _cushioned(at, cushion), at.mean)
+        hessian = covariances(_hessian_root(rows.A, at, cushion))
         step = rule.propose(hessian, y, batch_last(at.mean - rows.b))
         share, at = _line_search(rows.A, at, step, 1.0 - arrived)
         y = rule.taken(share, y + share * step.direction)
@@ -132,18 +134,22 @@ def _without_exact_matches(terms: Terms, rows: _Rows) -> Array:
     return np.where(match & ~match.all(axis=1, keepdims=True), -np.inf, 0.0)
 
 
-def _cushioned(at: _Tilts, cushion: Array) -> Array:
-    """The weights for the Hessian, plus the curvature of a log barrier on each outcome's score.
+def _hessian_root(A: Array, at: _Tilts, cushion: Array) -> Array:
+    """R for which ``R @ R.mT`` is the Hessian, plus the curvature of a log barrier.
 
     With a large sigma the problem is nearly a linear program. Newton's model then cannot see
-    outcomes of tiny weight, and each step is cut short by running into one.
+    outcomes of tiny weight, and without the barrier each step is cut short by running into one.
     """
-    return at.weights + cushion[:, None] / (1 + at.logs**2) if cushion.any() else at.weights
+    scales, some = np.sqrt(at.weights), np.flatnonzero(cushion)
+    scales[some] = np.sqrt(at.weights[some] + cushion[some, None] / (1 + at.logs[some] ** 2))
+    root = A - at.mean[..., None]
+    root *= scales[:, None, :]
+    return root
 
 
 def _tilts(A: Array, exponents: Array) -> _Tilts:
     """Normalise some log weights, in place."""
-    peak = np.take_along_axis(exponents, exponents.argmax(axis=1)[:, None], axis=1)
+    peak = exponents[_largest(exponents)]
     exponents -= peak
     weights = np.exp(exponents)
     mass = np.einsum("nk->n", weights)[:, None]
@@ -151,6 +157,11 @@ def _tilts(A: Array, exponents: Array) -> _Tilts:
     log_mass = np.log(mass)
     exponents -= log_mass
     return _Tilts(exponents, weights, np.matvec(A, weights), (peak + log_mass)[:, 0])
+
+
+def _largest(values: Array) -> tuple[Any, Any]:
+    """An index that picks each row's largest entry, as a column. On short rows it beats `max`."""
+    return np.arange(len(values))[:, None], values.argmax(axis=1, keepdims=True)
 
 
 def _line_search(A: Array, at: _Tilts, step: Proposal, share: Array) -> tuple[Array, _Tilts]:
@@ -183,10 +194,10 @@ def _judged(terms: Terms, rows: _Rows, y: Array, logs: Array, tol: float) -> Ans
     exponents = sweep.exponents(rows.A, None, y=y)
     # With a large y, rounding in A'y alone would move the moments by more than tol. Within
     # that rounding, the logs that were carried from step to step are the better value.
-    top = logs.argmax(axis=1)[:, None]
-    exponents -= np.take_along_axis(exponents - logs, top, axis=1)
+    top = _largest(logs)
+    exponents -= exponents[top] - logs[top]
     rounding = Matrix.rounding * np.vecmat(np.abs(y), np.abs(rows.A))
-    rounding += np.take_along_axis(rounding, top, axis=1)
+    rounding += rounding[top]
     logs, weights, mean, _ = _tilts(rows.A, logs.clip(exponents - rounding, exponents + rounding))
     divergence = math.log(weights.shape[1]) + np.vecdot(weights, logs)
     spread = sweep.deviations(rows.A, weights, mean=mean)

@@ -5,6 +5,7 @@ Vectors here have shape (m, n), with the batch last, so that NumPy's inner loops
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 
 import numpy as np
@@ -16,47 +17,53 @@ from .newton import LEAST_DAMPING
 Inverse = Callable[[Array], Array]
 
 
-class Covariances:
-    """Each problem's weighted covariance, ``root @ root.mT``.
+class Covariances(ABC):
+    """Each problem's weighted covariance H, with its diagonal."""
 
-    With more rows than outcomes it is never formed: by Woodbury's identity, its systems reduce
-    to the size of the outcomes.
-    """
+    variance: Array
 
-    def __init__(self, A: Array, weights: Array, mean: Array) -> None:
-        _, m, k = A.shape
-        self.root = A - mean[..., None]
-        self.root *= np.sqrt(weights)[:, None, :]
-        self.formed = self.root @ self.root.mT if m <= 1.5 * k else None
-        self.variance = batch_last(
-            np.vecdot(self.root, self.root)
-            if self.formed is None
-            else curvature.diagonal(self.formed)
-        )
-
-    def dense(self) -> Array:
-        """The matrices, in shape (n, m, m)."""
-        return self.root @ self.root.mT if self.formed is None else self.formed
-
+    @abstractmethod
     def times(self, v: Array) -> Array:
         """``H v``."""
-        if self.formed is None:
-            return batch_last(np.matvec(self.root, np.vecmat(v.T, self.root)))
-        return batch_last(np.matvec(self.formed, v.T))
 
+    @abstractmethod
     def inverse(self, diagonal: Array) -> Inverse:
         """The map ``inv(H + diag(diagonal))``, for a positive diagonal."""
+
+
+class Formed(Covariances):
+    """The matrices themselves, of shape (m, m, n)."""
+
+    def __init__(self, root: Array) -> None:
+        self.matrices = batch_last(root @ root.mT)
+        self.variance = self.matrices.diagonal().T
+
+    def times(self, v: Array) -> Array:
+        return np.asarray(np.einsum("ijn,jn->in", self.matrices, v))
+
+    def inverse(self, diagonal: Array) -> Inverse:
+        return _inverse(self.matrices, diagonal + LEAST_DAMPING * self.variance)
+
+
+class LowRank(Covariances):
+    """``root @ root.mT``, whose systems Woodbury's identity cuts to the number of outcomes."""
+
+    def __init__(self, root: Array) -> None:
+        self.root, self.variance = root, batch_last(np.vecdot(root, root))
+
+    def times(self, v: Array) -> Array:
+        return batch_last(np.matvec(self.root, np.vecmat(v.T, self.root)))
+
+    def inverse(self, diagonal: Array) -> Inverse:
         diagonal = diagonal + LEAST_DAMPING * self.variance
-        if self.formed is not None:
-            return _inverse(self.formed, diagonal)
         divided = self.root / diagonal.T[..., None]
-        inner = _inverse(self.root.mT @ divided, np.ones((1, 1)))
+        inner = _inverse(batch_last(self.root.mT @ divided), np.ones((self.root.shape[2], 1)))
         return lambda v: v / diagonal - np.matvec(divided, inner(np.vecmat(v.T, divided).T).T).T
 
 
-def batch_last(vectors: Array) -> Array:
-    """Turn shape (n, m) into (m, n)."""
-    return np.ascontiguousarray(vectors.T)
+def batch_last(batch: Array) -> Array:
+    """Move the first axis to the end, in memory too."""
+    return np.ascontiguousarray(batch.transpose(*range(1, batch.ndim), 0))
 
 
 def dot(u: Array, v: Array) -> Array:
@@ -67,28 +74,29 @@ def dot(u: Array, v: Array) -> Array:
 def _inverse(matrices: Array, diagonal: Array) -> Inverse:
     """Factor positive definite ``matrices + diag(diagonal)``.
 
-    LAPACK is called once a matrix and keeps no factor. On many small ones, Cholesky's method
-    run a column at a time across the batch is several times faster.
+    LAPACK is called once a matrix and keeps no factor. On many small ones, finding ``U'DU``
+    a row at a time across the batch is several times faster.
     """
-    n, m, _ = matrices.shape
+    m, _, n = matrices.shape
     if n * m < 1000 or n < 32:
-        total = curvature.plus(matrices, diagonal.T)
+        total = curvature.plus(matrices.T, diagonal.T)
         return lambda v: batch_last(curvature.solve(total, v.T, 0.0))
-    lower = matrices.transpose(1, 2, 0).copy()
-    lower.reshape(m * m, n)[:: m + 1] += diagonal
+    # The pivots D and the rows of D U, then the rows of U, whose diagonal is one.
+    rows, unit = np.empty((2, m, m, n))
     for j in range(m):
-        column = lower[j:, j]
-        column -= np.einsum("ikn,kn->in", lower[j:, :j], lower[j, :j])
-        column /= np.sqrt(column[0])
+        row = np.einsum("kin,kn->in", rows[:j, j:], unit[:j, j], out=rows[j, j:])
+        np.subtract(matrices[j, j:], row, out=row)
+        row[0] += diagonal[j]
+        np.divide(row[1:], row[0], out=unit[j, j + 1 :])
+    pivots = rows.diagonal().T
 
     def solve(v: Array) -> Array:
         x = v.copy()
-        for j in range(m):
-            x[j] /= lower[j, j]
-            x[j + 1 :] -= lower[j + 1 :, j] * x[j]
-        for j in reversed(range(m)):
-            x[j] /= lower[j, j]
-            x[:j] -= lower[j, :j] * x[j]
+        for j in range(1, m):
+            x[j] -= dot(unit[:j, j], x[:j])
+        x /= pivots
+        for j in reversed(range(m - 1)):
+            x[j] -= dot(unit[j, j + 1 :], x[j + 1 :])
         return x
 
     return solve

@@ -18,7 +18,7 @@ from ..balls import dual_exponent, norm
 from ..inputs import EPS, Array, Mask
 from ..matrix import Matrix
 from ..terms import Terms
-from .batch_curvature import Covariances, batch_last, dot
+from .batch_curvature import Covariances, Formed, batch_last, dot
 from .newton import LEAST_DAMPING, damping_metric
 from .step import newton_step
 
@@ -275,7 +275,8 @@ class _Coupled(Rule):
 
     def propose(self, hessian: Covariances, y: Array, miss: Array) -> Proposal:
         low = -miss.T
-        step = newton_step(self.terms, hessian.dense(), y.T, low, low)
+        assert isinstance(hessian, Formed)
+        step = newton_step(self.terms, hessian.matrices.T, y.T, low, low)
         assert step is not None
         gain = np.vecdot(step.direction, step.fall) + step.gain
         return Proposal(batch_last(step.direction), gain, gain)
