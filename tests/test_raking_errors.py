@@ -28,7 +28,7 @@ def test_bounds_on_another_scale_give_both_sums():
 
 @pytest.mark.parametrize("total", [50, 100, 330_000_000])
 def test_margins_with_different_totals(total):
-    more = total + 1 + 9 * (total == 100)
+    more = total + 1
     margins = {"row": {"a": 30, "b": total - 30}, "column": {"x": 25, "y": more - 25}}
     with pytest.raises(
         ValueError, match=rf"'row' adds up to {total} .*'column' to {more}\."
@@ -137,3 +137,32 @@ def test_a_total_or_mean_out_of_reach_gives_the_range_in_its_own_unit():
 def test_malformed_arguments(arguments, words):
     with pytest.raises((TypeError, ValueError), match=words):
         mx.rake(GRID, **arguments)
+
+
+LARGE_GRID = {"row": list("aabb") * 100, "column": list("xyxy") * 100}
+
+
+@pytest.mark.parametrize("y", [10, 90])
+def test_a_mistyped_percentage_beside_a_sound_margin_is_not_read_as_counts(y):
+    margins = {"row": {"a": 60, "b": 40}, "column": {"x": 55, "y": y}}
+    with pytest.raises(ValueError, match=rf"'column' adds up to {55 + y},.*'row' adds up to 100"):
+        mx.rake(LARGE_GRID, margins)
+    assert mx.rake(LARGE_GRID, margins, rescale=True).population == pytest.approx(400)
+    assert mx.rake(LARGE_GRID, margins, population=55 + y).population == pytest.approx(55 + y)
+
+
+@pytest.mark.parametrize("copies", [2, 100])
+def test_a_mistyped_percentage_in_one_group_does_not_set_the_sizes(copies):
+    data = {"state": list("aabbcc") * copies, "sex": list("fmfmfm") * copies}
+    table = {"a": {"f": 52, "m": 48}, "b": {"f": 49, "m": 51}, "c": {"f": 15, "m": 49}}
+    with pytest.raises(ValueError, match="'sex' adds up to 64 in one group"):
+        mx.rake(data, {"sex": table}, by="state")
+
+
+@pytest.mark.parametrize("whole", [1, 100])
+@pytest.mark.parametrize(("axis", "column"), [("index", "row"), ("columns", "column")])
+def test_a_crosstab_normalised_by_row_or_column_points_to_by(whole, axis, column):
+    known = pd.DataFrame(LARGE_GRID).iloc[[0, 0, 0, 1, 2, 3, 3, 3, 3]]
+    table = whole * pd.crosstab(known["row"].values, known["column"].values, normalize=axis)
+    with pytest.raises(ValueError, match=f"{whole} within each level of '{column}'.*by='{column}'"):
+        mx.rake(LARGE_GRID, {("row", "column"): table})

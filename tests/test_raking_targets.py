@@ -335,3 +335,15 @@ def test_the_report_gives_each_level_and_the_cost_of_weighting():
     assert fit.design_effect == pytest.approx(1.44)
     assert fit.weight_range == pytest.approx((1, 5))
     assert "<b>" not in mx.rake({"g": ["<b>"]}, {"g": {"<b>": 1}})._repr_html_()
+
+
+@pytest.mark.parametrize("shared", [True, False])
+def test_percentages_in_small_groups_leave_the_groups_their_sizes(shared):
+    data = {"state": list("aabbbbbb"), "sex": list("fmfmmmmm")}
+    table = {"f": 60, "m": 40}
+    fit = mx.rake(data, {"sex": table if shared else {"a": table, "b": table}}, by="state")
+    assert_allclose(fit.weights, [1.2, 0.8, 3.6, 0.48, 0.48, 0.48, 0.48, 0.48])
+
+
+def test_reading_100_as_counts_is_reported():
+    assert "read as counts" in mx.rake({"g": ["a", "b"]}, {"g": {"a": 80, "b": 20}}).summary()
