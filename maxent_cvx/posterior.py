@@ -8,10 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from .certificate import DEFAULT_TOL
 from .inputs import Array, as_floats, index_of, shared_index
-
-# A cumulative probability this near a level has reached it.
-_ROUNDING = 1e-13
 
 
 class Posterior:
@@ -137,7 +135,7 @@ class Posterior:
         for column in table.reshape(len(table), -1).T:
             order = used[np.argsort(column[used])]
             reached = np.cumsum(self._w[order], dtype=np.longdouble)[:-1]
-            places = np.searchsorted(reached, levels * (1 - _ROUNDING))
+            places = np.searchsorted(reached, levels - level_slack(levels))
             found.append(column[order[np.where(levels == 1, -1, places)]])
         return np.stack(found, axis=-1).reshape(levels.shape + table.shape[1:])
 
@@ -152,6 +150,11 @@ def outcome_values(values: Any, what: str) -> Array:
             f"{what} must have one entry, or one row, per outcome, but the shape is {table.shape}."
         )
     return table
+
+
+def level_slack(level: Any) -> Any:
+    """A cumulative probability this near a level has reached it: a certified row can miss so."""
+    return level * (2 * DEFAULT_TOL * (1 - level) + 1e-13)
 
 
 def checked_levels(level: Any, *, closed: bool = False) -> Array:

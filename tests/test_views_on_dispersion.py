@@ -206,3 +206,23 @@ SHUFFLED = pd.Series(X, index=[2, 0, 1])
 def test_bad_views_are_refused_with_the_cause(view, error, text):
     with pytest.raises(error, match=text):
         mx.Problem(pd.Series([1, 1, 1])).subject_to(v=view()).solve()
+
+
+@pytest.mark.parametrize(
+    "view",
+    [
+        lambda x: mx.variance(x) == 1,
+        lambda x: (mx.variance(x) == 1).soft(),
+        lambda x: mx.quantile(x, 0.5) <= 1,
+        lambda x: mx.cvar(x, 0.5) == 3.2,
+    ],
+)
+def test_a_posterior_of_views_alone_refuses_reordered_values(view):
+    x = pd.Series([1.0, 2.0, 3.0, 4.0], index=list("abcd"))
+    with pytest.raises(ValueError, match="another order"):
+        mx.Problem().subject_to(v=view(x)).solve().mean(x[::-1])
+
+
+def test_arithmetic_on_a_statistic_says_what_to_do():
+    with pytest.raises(TypeError, match="Rescale the values or the target"):
+        np.sqrt(252) * mx.volatility([1, 2, 3])

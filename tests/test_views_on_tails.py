@@ -153,3 +153,11 @@ def test_the_reversed_problem_needs_a_stated_var():
         mx.ReverseProblem().subject_to(tail=mx.cvar(loss, 0.5) == 4.5).solve()
     solution = mx.ReverseProblem().subject_to(tail=mx.cvar(loss, 0.5, var=3) == 4.5).solve()
     assert shortfall(solution, loss, 0.5) == pytest.approx(4.5)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_quantile_between_outcomes_is_reported_as_the_one_below(seed):
+    loss = np.random.default_rng(seed).normal(size=500)
+    for target in (1.2, 2.0):
+        solution = mx.Problem().subject_to(q=mx.quantile(loss, 0.95) == target).solve()
+        assert solution.quantile(loss, 0.95) == loss[loss < target].max()

@@ -31,11 +31,11 @@ class Row(NamedTuple):
     hi: float
 
 
-def block(rows: Sequence[Row]) -> Constraint:
+def block(rows: Sequence[Row], index: Any = None) -> Constraint:
     """Some rows as one hard constraint."""
     labels, values, lo, hi = zip(*rows, strict=True)
     stacked = frozen(np.array(values, dtype=np.float64))
-    return Constraint(stacked, np.array(lo), np.array(hi), False, labels)
+    return Constraint(stacked, np.array(lo), np.array(hi), False, labels, index)
 
 
 class Ledger:
@@ -102,6 +102,13 @@ class Draft:
         self._values[label] = value
         return value
 
+    def snapshot(self) -> Draft:
+        """A draft with the rows so far, which later stages leave alone."""
+        draft = Draft(self.name, self.view, self.ledger)
+        draft.targets, draft.fixed = self.targets.copy(), self.fixed.copy()
+        draft.needs_search = self.needs_search
+        return draft
+
     def remarks(self) -> list[str]:
         """What was fixed, and anything else that a reader should know."""
         parts = [f"{', '.join(items)}, {source}" for source, items in self._sources.items()]
@@ -109,11 +116,11 @@ class Draft:
 
     def blocks(self) -> dict[str, Constraint]:
         """A hard view is one block. A soft one keeps what it fixes in a second, hard block."""
-        view, rows = self.view, self.targets + self.fixed
-        if view.distortion is None:
-            return {self.name: block(rows)} if rows else {}
-        blocks = {self.name: self.softened(block(self.targets))} if self.targets else {}
-        return blocks | ({f"{self.name}.fixed": block(self.fixed)} if self.fixed else {})
+        rows, index = self.targets + self.fixed, self.view.statistic.x.index
+        if self.view.distortion is None:
+            return {self.name: block(rows, index)} if rows else {}
+        blocks = {self.name: self.softened(block(self.targets, index))} if self.targets else {}
+        return blocks | ({f"{self.name}.fixed": block(self.fixed, index)} if self.fixed else {})
 
     def softened(self, constraint: Constraint) -> Constraint:
         """These rows, as soft as the view is."""

@@ -18,21 +18,17 @@ from .search import with_searched_tails
 
 def resolved(views: Mapping[str, Any], problem: Any) -> Resolution:
     """The rows of the views. ``problem`` holds every other constraint."""
-    for name, view in views.items():
-        # Adding a row and dropping it has the problem check, and learn, the view's scenarios.
-        x = view.statistic.x
-        probe = Constraint(x.rows[:1], np.zeros(1), np.zeros(1), index=x.index)
-        problem = problem.subject_to(**{name: probe}).replace(**{name: None})
+    # Adding a row and dropping it has the problem check, and learn, a view's scenarios.
+    zero, quantities = np.zeros(1), {name: view.statistic.x for name, view in views.items()}
+    probes = {n: Constraint(x.rows[:1], zero, zero, index=x.index) for n, x in quantities.items()}
+    problem = problem.subject_to(**probes).replace(**dict.fromkeys(probes))
     ledger = Ledger(problem)
     drafts = [Draft(name, view, ledger) for name, view in views.items()]
     for stage in Stage:
-        tails = [draft for draft in drafts if draft.needs_search]
-        ledger.reference = cache(partial(_weights, problem, _blocks(drafts), tails))
+        ledger.reference = cache(partial(_weights, problem, [d.snapshot() for d in drafts]))
         for draft in drafts:
             draft.view.statistic.add_rows(stage, draft, draft.view.lo, draft.view.hi)
-    if tails:
-        found = with_searched_tails(problem.subject_to(**_blocks(drafts)), tails)
-        drafts = [found.get(draft.name, draft) for draft in drafts]
+    drafts = _searched(problem, drafts)
     return Resolution(_blocks(drafts), tuple(note for draft in drafts for note in draft.remarks()))
 
 
@@ -40,10 +36,16 @@ def _blocks(drafts: Iterable[Draft]) -> dict[str, Constraint]:
     return {name: rows for draft in drafts for name, rows in draft.blocks().items()}
 
 
-def _weights(problem: Any, blocks: Mapping[str, Constraint], tails: list[Draft]) -> Array:
-    problem = problem.subject_to(**blocks)
-    if tails:
-        problem = problem.subject_to(**_blocks(with_searched_tails(problem, tails).values()))
+def _searched(problem: Any, drafts: list[Draft]) -> list[Draft]:
+    """The drafts, with the rows of those whose VaR had to be searched for."""
+    if not (tails := [draft for draft in drafts if draft.needs_search]):
+        return drafts
+    found = with_searched_tails(problem.subject_to(**_blocks(drafts)), tails)
+    return [found.get(draft.name, draft) for draft in drafts]
+
+
+def _weights(problem: Any, drafts: list[Draft]) -> Array:
+    problem = problem.subject_to(**_blocks(_searched(problem, drafts)))
     solution = problem.solve()
     # A moment fixed from weights that miss a bound by 1e-10 would contradict that bound.
     if solution.y.any() and not solution.form.extras:

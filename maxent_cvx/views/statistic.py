@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
@@ -64,7 +65,7 @@ class Variables:
                 f"{what} has shape {array.shape}, but the values have {len(self.rows)} column(s). "
                 "Give one number, or one for each."
             )
-        return np.broadcast_to(array, len(self.rows))
+        return frozen(np.full(len(self.rows), array))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -93,9 +94,9 @@ class Statistic(ABC):
         what = f"The target of {self.word}"
         lo, hi = (self.x.each(end, what, finite=False) for end in (lower, upper))
         least, most = self.limits
-        for low, high in zip(lo, hi, strict=True):
+        for low, high in zip(lo.tolist(), hi.tolist(), strict=True):
             ends = [end for end, free in ((low, -np.inf), (high, np.inf)) if end != free]
-            if not ends or not np.isfinite(ends).all():
+            if not ends or not all(map(math.isfinite, ends)):
                 raise ValueError(f"{what} must be a finite number, not {(ends or [high])[0]}.")
             if min(ends) < least or max(ends) > most:
                 raise ValueError(
@@ -119,6 +120,13 @@ class Statistic(ABC):
 
     __gt__ = __lt__
     __ne__ = __lt__
+
+    def __mul__(self, other: Any) -> NoReturn:
+        raise TypeError(
+            f"A view on {self.word} takes no arithmetic. Rescale the values or the target instead."
+        )
+
+    __rmul__ = __truediv__ = __add__ = __radd__ = __sub__ = __rsub__ = __mul__
 
     def __repr__(self) -> str:
         return self.word

@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ..certificate import DEFAULT_TOL
 from ..inputs import Array
-from ..posterior import checked_levels
+from ..posterior import checked_levels, level_slack
 from .drafts import Draft, Row, Stage
 from .search import cvar_row
 from .statistic import Statistic, Variables
@@ -104,7 +103,7 @@ def _quantile_rows(values: Array, level: float, lo: float, hi: float, draft: Dra
         return [Row(f"P(x < {hi:.6g})", up_to, level, level)]
     # A quantile jumps where a probability meets the level, so stay clear by more than the
     # certificate lets a row miss.
-    margin = 4 * DEFAULT_TOL * level * (1 - level) + 1e-13
+    margin = 2 * level_slack(level)
     rows = [Row(f"P(x < {lo:.6g})", below, -np.inf, level - margin)] if lo > -np.inf else []
     return rows + [Row(f"P(x <= {hi:.6g})", up_to, level + margin, np.inf)] * bool(hi < np.inf)
 
