@@ -56,8 +56,8 @@ class Categories:
 
 def encoded(values: Any) -> Categories:
     """Code a column as cheaply as its type allows. Levels may be unused and in any order."""
-    if isinstance(getattr(values, "dtype", None), np.dtype) and values.dtype.kind in "iub":
-        return _from_numpy(np.asarray(values))
+    if isinstance(array := unwrapped(values), np.ndarray) and array.dtype.kind in "iub":
+        return _from_numpy(np.asarray(array))
     if nw.dependencies.is_pandas_series(values):
         return _from_pandas(values)
     series = nw.from_native(values, series_only=True, pass_through=True)
@@ -68,6 +68,15 @@ def encoded(values: Any) -> Categories:
     if (series.dtype.is_numeric() or series.dtype == nw.Boolean) and not series.null_count():
         return _from_numpy(series.to_numpy())
     return _from_objects(series.to_list())
+
+
+def unwrapped(values: Any) -> Any:
+    """The array inside a pandas Series of NumPy numbers, which is far cheaper to read."""
+    if nw.dependencies.is_pandas_series(values):
+        array = values.values
+        if isinstance(array, np.ndarray) and array.dtype.kind in "fiub":
+            return array
+    return values
 
 
 def plain(label: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import difflib
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 
-from .categories import Categories, encoded, listing
+from .categories import Categories, encoded, listing, unwrapped
 from .inputs import Array, as_real, index_of, shared_index
 
 
@@ -33,13 +34,19 @@ class Frame:
         self.index = index_of(data)
         self._read: dict[Hashable, Any] = {}
         if isinstance(data, Mapping):
-            self._data: Any = {name: _vector(data[name], f"Column {name!r}") for name in data}
+            self._data: Any = {
+                name: copy.copy(_vector(data[name], f"Column {name!r}")) for name in data
+            }
             sizes = {name: len(column) for name, column in self._data.items()}
             if len(set(sizes.values())) > 1:
                 raise ValueError(f"The columns differ in length: {sizes}.")
             for name, column in data.items():
                 self.index = shared_index(self.index, index_of(column), f"Column {name!r}")
             self.columns, self._size = tuple(sizes), max(sizes.values(), default=0)
+        elif nw.dependencies.is_pandas_dataframe(data):
+            # A shallow copy, so that sorting the caller's frame in place cannot misalign results.
+            self._data = data.copy(deep=False)
+            self.columns, self._size = tuple(data.columns.tolist()), len(data)
         else:
             frame = nw.from_native(data, pass_through=True)
             if not isinstance(frame, nw.DataFrame):
@@ -48,10 +55,7 @@ class Frame:
                     "The data must be a pandas, polars or Arrow frame, or a dict of columns, not "
                     f"a {type(data).__name__}.{hint}"
                 )
-            # A shallow copy, so that sorting the caller's frame in place cannot misalign results.
-            self._data = (
-                data.copy(deep=False) if self.index is not None else frame.clone().to_native()
-            )
+            self._data = frame.clone().to_native()
             self.columns, self._size = tuple(frame.columns), len(frame)
         if not self._size:
             raise ValueError("The data have no rows.")
@@ -67,14 +71,8 @@ class Frame:
     def column(self, column: Any, role: str = "Column") -> Any:
         """The values as the user holds them, checked only for length and order."""
         if is_name(column):
-            if column not in self.columns:
-                names = [str(name) for name in self.columns]
-                near = difflib.get_close_matches(str(column), names, n=1)
-                hint = (
-                    f"Did you mean {near[0]!r}?" if near else f"They have {listing(self.columns)}."
-                )
-                raise ValueError(f"{role} {column!r} is not in the data. {hint}")
             if column not in self._read:
+                self._check_name(column, role)
                 self._read[column] = self._data[column]
             return self._read[column]
         what = self.describe(column, role)
@@ -89,7 +87,7 @@ class Frame:
     def is_numeric(self, column: Any, role: str = "Column") -> bool:
         """Whether it holds numbers or booleans, as opposed to text, dates or categoricals."""
         values = self.column(column, role)
-        if isinstance(getattr(values, "dtype", None), np.dtype) and values.dtype.kind in "fiub":
+        if isinstance(array := unwrapped(values), np.ndarray) and array.dtype.kind in "fiub":
             return True
         series = nw.from_native(values, series_only=True, pass_through=True)
         if isinstance(series, nw.Series) and series.dtype not in (nw.Object, nw.Unknown):
@@ -100,6 +98,11 @@ class Frame:
             return False
         return True
 
+    def is_categorical(self, column: Any) -> bool:
+        """Whether its type says that it holds labels, whatever they look like."""
+        series = nw.from_native(self.column(column), series_only=True, pass_through=True)
+        return series.dtype in (nw.Categorical, nw.Enum) or str(series.dtype) == "category"
+
     def numeric(self, column: Any, role: str = "Column", *, rows: Any = None) -> Array:
         """Finite float64 values, in a new array.
 
@@ -107,7 +110,7 @@ class Frame:
         """
         what, values = self.describe(column, role), self.column(column, role)
         try:
-            array = np.array(as_real(values, what), dtype=np.float64)
+            array = np.array(as_real(unwrapped(values), what), dtype=np.float64)
         except TypeError:
             raise TypeError(_not_numbers(what, encoded(values))) from None
         if rows is not None:
@@ -120,6 +123,13 @@ class Frame:
                 "Fill them in, or remove those rows."
             )
         return array
+
+    def outcome(self, column: Any, rows: Any) -> Array:
+        """`numeric`, for a column that is first named after the fit."""
+        if is_name(column):
+            remedy = " If it was added after the fit, pass its values instead of its name."
+            self._check_name(column, "Outcome", remedy)
+        return self.numeric(column, "Outcome", rows=rows)
 
     def categorical(self, column: Any, role: str = "Column") -> Categories:
         """Codes for the levels that occur, in a categorical's own order or else sorted."""
@@ -158,19 +168,26 @@ class Frame:
         """A copy of one value per row: a Series like the input's, or an array for a dict."""
         if isinstance(self._data, dict):
             return values.copy()
+        if nw.dependencies.is_pandas_dataframe(self._data):
+            return nw.dependencies.get_pandas().Series(values, self.index, name=name, copy=True)
         backend = nw.get_native_namespace(self._data)
-        if self.index is not None:
-            return backend.Series(values, index=self.index, name=name, copy=True)
         return nw.new_series(name, values.copy(), backend=backend).to_native()
 
     def table(self, columns: Mapping[Any, Array]) -> Any:
         """Several such vectors: a frame like the input's, or an (n, columns) array for a dict."""
         if isinstance(self._data, dict):
             return np.column_stack(list(columns.values()))
-        backend = nw.get_native_namespace(self._data)
-        if self.index is not None:
-            return backend.DataFrame(columns, index=self.index)
-        return nw.from_dict(columns, backend=backend).to_native()
+        if nw.dependencies.is_pandas_dataframe(self._data):
+            return nw.dependencies.get_pandas().DataFrame(columns, self.index)
+        return nw.from_dict(columns, backend=nw.get_native_namespace(self._data)).to_native()
+
+    def _check_name(self, name: Hashable, role: str, remedy: str = "") -> None:
+        if (count := self.columns.count(name)) > 1:
+            raise ValueError(f"{role} {name!r} names {count} columns of the data. Rename them.")
+        if not count:
+            near = difflib.get_close_matches(str(name), list(map(str, self.columns)), n=1)
+            hint = f"Did you mean {near[0]!r}?" if near else f"They have {listing(self.columns)}."
+            raise ValueError(f"{role} {name!r} is not in the data. {hint}{remedy}")
 
 
 def is_name(column: Any) -> bool:
@@ -188,6 +205,8 @@ def _vector(values: Any, what: str) -> Any:
         # Without this NumPy would turn numbers and NaN among text into text.
         textual = any(isinstance(value, str) for value in values)
         values = np.array(values, dtype=object if textual else None)
+    if isinstance(values, np.ma.MaskedArray):
+        values = np.where(np.ma.getmaskarray(values), np.array(None), values.data)
     if not isinstance(values, Iterable) or len(getattr(values, "shape", (0,))) != 1:
         raise ValueError(f"{what} must hold one value per row, but has shape {np.shape(values)}.")
     return values

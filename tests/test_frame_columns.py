@@ -137,3 +137,38 @@ def test_interval_uses_the_degrees_of_freedom():
     assert Estimate(5.0, 2.0, degrees_of_freedom=1).interval(0.5) == pytest.approx((3, 7))
     with pytest.raises(ValueError, match="between 0 and 1"):
         Estimate(5.0, 2.0).interval(95)
+
+
+def test_a_dict_of_arrays_is_kept_as_it_was():
+    data = {"x": np.array([1.0, 2.0])}
+    frame = Frame(data)
+    data["x"][0] = 9
+    assert frame.numeric("x").tolist() == [1, 2]
+
+
+def test_a_repeated_name_matters_only_if_it_is_used():
+    frame = Frame(pd.DataFrame([[1, 2, 3]], columns=["x", "note", "note"]))
+    assert frame.numeric("x").tolist() == [1]
+    with pytest.raises(ValueError, match="'note' names 2 columns"):
+        frame.numeric("note")
+
+
+def test_an_outcome_added_later_is_told_how_to_pass_it():
+    data = pd.DataFrame({"x": [1, 2]})
+    frame = Frame(data)
+    data["log_x"] = np.log(data["x"])
+    with pytest.raises(ValueError, match="added after the fit, pass its values"):
+        frame.outcome("log_x", None)
+
+
+@pytest.mark.parametrize("reader", ["numeric", "categorical"])
+def test_masked_entries_are_missing(reader):
+    frame = Frame({"x": np.ma.array([1, 2, 2], mask=[False, False, True])})
+    with pytest.raises(ValueError, match=r"1 missing value.*row 2"):
+        getattr(frame, reader)("x")
+
+
+def test_a_bare_categorical_holds_labels():
+    frame = Frame({"coded": pd.Categorical(["1", "2"]), "text": ["1", "2"]})
+    assert frame.is_categorical("coded")
+    assert not frame.is_categorical("text")

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from itertools import combinations, product
 from typing import Any, NamedTuple
 
-import narwhals as nw
 import numpy as np
 
 from ..categories import Categories, listing
@@ -150,8 +149,7 @@ def _covariate(frame: Frame, name: Hashable, declared: bool, groups: Groups) -> 
     if not declared and frame.is_numeric(name, "Covariate"):
         return _Numeric(name, frame.numeric(name, "Covariate")[groups.order], groups)
     found = frame.categorical(name, "Covariate")
-    series = nw.from_native(frame.column(name), series_only=True, pass_through=True)
-    if not declared and series.dtype not in (nw.Categorical, nw.Enum):
+    if not declared and not frame.is_categorical(name):
         levels = found.levels
         numeric = [x for x in levels if reads_as_number(x)]
         dates = [x for x in levels if hasattr(x, "isoformat") or hasattr(x, "total_seconds")]

@@ -102,7 +102,7 @@ class BalanceFit(Summarised):
         """
         frame, groups, values = self._frame, self._groups, self._features.values
         counted = groups.in_input_order(groups.base) > 0
-        y = frame.numeric(outcome, "Outcome", rows=counted)[groups.order]
+        y = frame.outcome(outcome, counted)[groups.order]
         value, pulls = 0.0, np.zeros_like(y)
         notes = [_APPROXIMATE] * bool(self._targets.slack.any())
         with serial_blas():

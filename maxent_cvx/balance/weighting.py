@@ -89,10 +89,10 @@ def entropy_balance(
         features = expanded(frame, groups, names, categorical, moments, interactions)
         targets = Targets.of(features, groups, tolerances)
         problem = _problem(features, groups, targets)
-    try:
-        solution = problem.solve(solver, tol=tol, time_limit=time_limit)
-    except InfeasibleError as error:
-        raise _reworded(error, features, groups, targets) from None
+        try:
+            solution = problem.solve(solver, tol=tol, time_limit=time_limit)
+        except InfeasibleError as error:
+            raise _reworded(error, features, groups, targets) from None
     return BalanceFit(problem, solution, frame, groups, features, targets)
 
 

@@ -187,7 +187,7 @@ class RakeFit(Summarised):
                 raise ValueError("where must be true or false for each row, such as (age > 30).")
             if not weights[inside].any():
                 raise ValueError("where selects no row with a weight above zero.")
-        values = frame.numeric(column, rows=inside)
+        values = frame.outcome(column, inside)
         value = float(weights @ values)
         if kind == "Mean":
             size = float(weights @ inside)
