@@ -3,12 +3,14 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from .analysis.penalties import RowSets
+from .analysis.sensitivity import Sensitivity
 from .certificate import Certificate
 from .constraints import Constraint
 from .distortions import Custom, Distortion, Huber, Norm, Squared
 from .errors import ConvergenceError, InfeasibleError
 from .moments import Moment, mean, probability
-from .path import Path
+from .paths.path import Path
 from .problem import Problem, ReverseProblem
 from .solution import Solution, Status
 from .tables import Table
@@ -37,6 +39,8 @@ __all__ = [
     "Path",
     "Problem",
     "ReverseProblem",
+    "RowSets",
+    "Sensitivity",
     "Solution",
     "Squared",
     "Status",

@@ -51,6 +51,11 @@ class Constraint:
         """
         distortion = Norm(2) if distortion is None else checked_distortion(distortion)
         sigma = positive_number(sigma, "sigma")
+        if not 1e-100 <= sigma <= 1e100:
+            raise ValueError(
+                f"sigma must lie between 1e-100 and 1e100, not {sigma:g}. Rescale the rows, make "
+                "the constraint hard, or leave it out."
+            )
         return replace(self, distortion=distortion, sigma=sigma, radius=None)
 
     def within(self, distortion: Distortion, radius: float) -> Constraint:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from . import priors
+from .analysis.penalties import chosen_block
 from .builder import Builder
 from .certificate import DEFAULT_TOL, UNPOLISHED_TOL, Certificate
 from .constraints import Constraint, View
@@ -27,13 +28,12 @@ from .inputs import (
     shared_index,
 )
 from .moments import Moment
-from .path import Path, checked_sigmas, traced
-from .penalties import chosen_block
+from .paths.continuation import Solve
+from .paths.path import Path, checked_sigmas, traced
+from .paths.threshold import exact_threshold
 from .solution import Solution
 from .solvers import dual
-from .solvers.continuation import Solve
 from .solvers.watch import Watch
-from .threshold import exact_threshold
 
 if TYPE_CHECKING:
     from .solvers.model import CvxpyModel

@@ -11,14 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from . import multipliers, new_outcomes, penalties
+from .analysis import multipliers, new_outcomes, penalties
+from .analysis.ratio_bound import ratio_bound
+from .analysis.sensitivity import Sensitivity
 from .certificate import Certificate, Verdict
 from .divergences import Tilt
 from .form import Form
 from .inputs import Array, Mask, frozen
 from .posterior import Posterior
-from .ratio_bound import ratio_bound
-from .sensitivity import Sensitivity
 from .tables import Summarised, Table
 
 _MOST_ROWS_FOR_RANK = 2000

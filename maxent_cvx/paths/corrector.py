@@ -15,15 +15,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import curvature, sweep
+from ..analysis.penalties import with_sigma
 from ..certificate import Verdict, row_scale
 from ..divergences import RelativeEntropy, Tilt
 from ..form import Block, Form
 from ..inputs import Array
-from ..penalties import with_sigma
 from ..solution import Solution, solution
-from .newton import LEAST_DAMPING, damping_metric
+from ..solvers.newton import LEAST_DAMPING, damping_metric
+from ..solvers.watch import Watch
 from .sigma_batch import SigmaBatch, can_batch, certificate
-from .watch import Watch
 
 # The distance between knots, in standard deviations of the scores A'y.
 _KNOT_SPACING = 0.25

@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .divergences import BoundedEntropy, ReversedEntropy
-from .form import Block
-from .inputs import Array, Mask, check_finite_rows, in_label_order, shared_index
-from .matrix import Matrix, stack
-from .moments import Moment, mean
+from ..divergences import BoundedEntropy, ReversedEntropy
+from ..form import Block
+from ..inputs import Array, Mask, check_finite_rows, in_label_order, shared_index
+from ..matrix import Matrix, stack
+from ..moments import Moment, mean
 from .multipliers import dependence
 from .ratio_bound import shared_limits
 
 if TYPE_CHECKING:
-    from .solution import Solution
+    from ..solution import Solution
 
 
 def tilt(solution: Solution, values: Any, named: Mapping[str, Any]) -> Array:

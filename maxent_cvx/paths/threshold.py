@@ -8,18 +8,18 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from . import multipliers
-from .certificate import DEFAULT_TOL
-from .distortions import Huber, Norm, Squared
-from .errors import InfeasibleError
-from .form import Block, Form, rows_of
-from .inputs import Array
-from .penalties import NoThresholdError, with_block
-from .solution import Solution, Status
-from .solvers import dual
+from ..analysis import multipliers
+from ..analysis.penalties import NoThresholdError, with_block
+from ..certificate import DEFAULT_TOL
+from ..distortions import Huber, Norm, Squared
+from ..errors import InfeasibleError
+from ..form import Block, Form, rows_of
+from ..inputs import Array
+from ..solution import Solution, Status
+from ..solvers import dual
 
 if TYPE_CHECKING:
-    from .custom_norm import CustomNorm
+    from ..custom_norm import CustomNorm
 
 
 def norm_of(block: Block) -> Norm | CustomNorm | None:
@@ -30,7 +30,7 @@ def norm_of(block: Block) -> Norm | CustomNorm | None:
         return Norm(2) if block.size == 1 else None
     if isinstance(block.distortion, Squared | Huber):
         return None
-    from .custom_norm import custom_norm
+    from ..custom_norm import custom_norm
 
     return custom_norm(block.distortion, block.size)
 

@@ -8,16 +8,16 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from .balls import dual_exponent
-from .cones import solve_tightly
-from .custom_norm import CustomNorm
-from .distortions import Norm
-from .errors import ConvergenceError
-from .form import Block
-from .inputs import Array
-from .multipliers import Dependence, Leeway, misses, sides
-from .penalties import NoThresholdError
-from .solution import Solution
+from ..analysis.multipliers import Dependence, Leeway, misses, sides
+from ..analysis.penalties import NoThresholdError
+from ..balls import dual_exponent
+from ..cones import solve_tightly
+from ..custom_norm import CustomNorm
+from ..distortions import Norm
+from ..errors import ConvergenceError
+from ..form import Block
+from ..inputs import Array
+from ..solution import Solution
 
 _MOST_ROUNDS = 60
 _CUTS_PER_ROUND = 50

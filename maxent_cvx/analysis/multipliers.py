@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from . import curvature, sweep
-from .divergences import BoundedEntropy, ReversedEntropy
-from .inputs import Array, Mask
+from .. import curvature, sweep
+from ..divergences import BoundedEntropy, ReversedEntropy
+from ..inputs import Array, Mask
 
 if TYPE_CHECKING:
-    from .solution import Solution
+    from ..solution import Solution
 
 # A weight this near its bound, in relative terms, is taken to be on it.
 _AT_BOUND = 1e-7

@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from . import curvature, sweep
-from .divergences import ReversedEntropy
-from .inputs import Array, frozen
+from .. import curvature, sweep
+from ..divergences import ReversedEntropy
+from ..inputs import Array, frozen
+from ..tables import Summarised, Table
+from ..terms import Terms
 from .multipliers import leeway
-from .tables import Summarised, Table
-from .terms import Terms
 
 if TYPE_CHECKING:
-    from .solution import Solution
+    from ..solution import Solution
 
 MOST_ROWS = 2000
 # An outcome with weight but no source gives way freely, which this many times the rest imitates.

@@ -6,10 +6,10 @@ import math
 
 import numpy as np
 
-from .distortions import Huber, Norm
-from .divergences import BoundedEntropy, RelativeEntropy
-from .form import Form
-from .inputs import Array
+from ..distortions import Huber, Norm
+from ..divergences import BoundedEntropy, RelativeEntropy
+from ..form import Form
+from ..inputs import Array
 
 # The search for the farthest pair reads at most about this many entries.
 _MOST_WORK = 2**26

@@ -9,18 +9,18 @@ from dataclasses import replace
 
 import numpy as np
 
+from ..analysis.multipliers import misses
+from ..analysis.penalties import chosen_block, with_block, with_sigma
 from ..distortions import Norm
 from ..errors import ConvergenceError
 from ..form import Block, Form
 from ..inputs import Array
-from ..multipliers import misses
-from ..penalties import chosen_block, with_block, with_sigma
 from ..solution import Solution
+from ..solvers.watch import Watch
 from ..terms import Terms
 from ..threads import serial_blas
 from . import corrector
 from .sigma_batch import SigmaBatch, can_batch, certificate
-from .watch import Watch
 
 Solve = Callable[[Form, Array | None, Terms | None], Solution]
 

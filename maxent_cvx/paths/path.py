@@ -10,15 +10,15 @@ from typing import Any, overload
 
 import numpy as np
 
-from .distortions import Norm
-from .form import Block, Form
-from .inputs import Array, as_floats, frozen
-from .multipliers import misses
-from .penalties import NoThresholdError, chosen_block
-from .solution import Solution
-from .solvers.continuation import Solve, follow
-from .solvers.watch import Watch
-from .tables import Summarised, Table
+from ..analysis.multipliers import misses
+from ..analysis.penalties import NoThresholdError, chosen_block
+from ..distortions import Norm
+from ..form import Block, Form
+from ..inputs import Array, as_floats, frozen
+from ..solution import Solution
+from ..solvers.watch import Watch
+from ..tables import Summarised, Table
+from .continuation import Solve, follow
 from .threshold import exact_threshold, norm_of
 
 

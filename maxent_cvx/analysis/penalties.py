@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .distortions import Norm
-from .form import Block, Form
+from ..distortions import Norm
+from ..form import Block, Form
 from .multipliers import misses
 
 if TYPE_CHECKING:
-    from .solution import Solution
+    from ..solution import Solution
 
 
 class NoThresholdError(ValueError):

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from ..analysis.penalties import with_block, with_sigma
 from ..certificate import Certificate, RowFigures, judge_rows
 from ..distortions import Huber, Norm, Squared
 from ..form import Block, Form
 from ..inputs import Array
-from ..penalties import with_block, with_sigma
+from ..solvers.step import Step, newton_step
 from ..terms import Terms
-from .step import Step, newton_step
 
 
 def can_batch(form: Form, block: Block) -> bool:

@@ -1,0 +1,1 @@
+"""Choosing sigma: the exact threshold, and the solutions over a range."""
