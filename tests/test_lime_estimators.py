@@ -1,6 +1,7 @@
 """The LIME estimators as members of scikit-learn, and their consistency."""
 
 import pickle
+from datetime import date
 
 import numpy as np
 import pandas as pd
@@ -51,13 +52,20 @@ def test_a_tiny_sigma_gives_uniform_nearest_neighbours():
         np.array([9, -3, -3], dtype=np.int8),
         pd.Series(["b", "a", "a"], index=[5, 5, 1], dtype=pd.CategoricalDtype(["z", "b", "a"])),
         pl.Series(["b", "a", "a"]),
+        np.array([7, 2, 2], dtype=object),
+        [date(2020, 5, 1), date(2019, 1, 1), date(2019, 1, 1)],
     ],
-    ids=["text", "boolean", "narrow", "categorical", "polars"],
+    ids=["text", "boolean", "narrow", "categorical", "polars", "objects", "dates"],
 )
 def test_labels_of_any_type_come_back(labels):
     model = LIMEClassifier(n_neighbors=2).fit([[0], [1], [5]], labels)
     assert model.predict([[0.25], [0.75]]).tolist() == list(labels)[:2]
     np.testing.assert_allclose(model.predict_proba([[0.25]]), [[0.25, 0.75]], atol=1e-9)
+
+
+def test_a_missing_label_is_named():
+    with pytest.raises(TypeError, match="of type NoneType, str"):
+        LIMEClassifier().fit([[0], [1]], ["a", None])
 
 
 @pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])

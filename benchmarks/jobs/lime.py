@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 
 import cvxpy as cp
@@ -27,12 +29,13 @@ class ParametrisedLoop:
         self.problem = cp.Problem(cp.Minimize(cost), [cp.sum(self.w) == 1])
 
     def __call__(self, neighbors: np.ndarray, points: np.ndarray) -> np.ndarray:
-        weights = []
-        for near, point in zip(neighbors, points, strict=True):
+        weights = np.full(neighbors.shape[:2], np.nan)
+        for query, (near, point) in enumerate(zip(neighbors, points, strict=True)):
             self.offsets.value = (near - point).T
-            self.problem.solve(solver=self.solver)
-            weights.append(self.w.value)
-        return np.array(weights)
+            with suppress(cp.SolverError):
+                self.problem.solve(solver=self.solver)
+                weights[query] = self.w.value
+        return weights
 
 
 def objectives(neighbors: np.ndarray, points: np.ndarray, p: float, w: np.ndarray) -> np.ndarray:
@@ -46,14 +49,17 @@ def job(name: str, train: np.ndarray, points: np.ndarray, k: int, p: float, shar
     """The loops run on the first ``share`` queries, and every answer is judged on those."""
     neighbors = train[KDTree(train).query(points, k)[1]]
     (n, m), few = points.shape, (neighbors[:share], points[:share])
-    loops = {solver: ParametrisedLoop(k, m, p, solver) for solver in ("CLARABEL", "ECOS")}
-    loops = {solver: loop for solver, loop in loops.items() if solver in cp.installed_solvers()}
-    best = np.min([objectives(*few, p, loop(*few)) for loop in loops.values()], axis=0)
+    solvers = sorted({"CLARABEL", "ECOS"}.intersection(cp.installed_solvers()))
+    loops = {solver: ParametrisedLoop(k, m, p, solver) for solver in solvers}
+    with warnings.catch_warnings(action="ignore"):
+        best = np.fmin.reduce([objectives(*few, p, loop(*few)) for loop in loops.values()], axis=0)
     peers = {f"CVXPY loop, {solver}": partial(loop, *few) for solver, loop in loops.items()}
 
     def excess(weights: np.ndarray) -> float:
-        """How far the objective is above the lowest that a loop reached."""
-        return max(((objectives(*few, p, weights[:share]) - best) / (1 + best)).max(), 0.0)
+        """How far the objective is above the lowest that a loop reached, where it answered."""
+        above = (objectives(*few, p, weights[:share]) - best) / (1 + best)
+        # A loop may lose the odd query to a solver error and still count as a rival.
+        return np.nanmax(above, initial=0.0) if np.isnan(above).mean() <= 0.05 else np.nan
 
     return Job(
         f"{name}: {n:,} queries, k = {k}, m = {m}, p = {p:g}",

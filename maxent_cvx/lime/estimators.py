@@ -136,8 +136,16 @@ class LIMEClassifier(ClassifierMixin, _LIME):
     def fit(self, X: Any, y: Any) -> Self:
         """Store samples of shape (n, m) and one label for each."""
         labels = self._remember(X, y)
-        check_classification_targets(labels)
-        self.classes_, codes = np.unique(labels, return_inverse=True)
+        if labels.dtype.kind == "f":
+            check_classification_targets(labels)
+        try:
+            self.classes_, codes = np.unique(labels, return_inverse=True)
+        except TypeError as error:
+            kinds = sorted({type(label).__name__ for label in labels})
+            raise TypeError(
+                f"The labels cannot be sorted: they are of type {', '.join(kinds)}. Remove the "
+                "samples whose label is missing, and give the rest one type, such as str."
+            ) from error
         self._votes = csr_array((np.ones(codes.size), codes, np.arange(codes.size + 1)))
         return self
 
