@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from ..inputs import Array, frozen
+from ..inputs import Array, Mask, frozen
 from ..problem import Problem
 from ..solution import Solution, Status, solution
 from ..solvers.audit import judged
+from .coordinates import STRETCH
 from .integrand import Integrand, Tilted, usable
 
 
@@ -25,7 +26,7 @@ class Discrete:
 
     def problem(self, bounds: Array) -> Problem:
         """The core's problem. A row with no finite bound is replaced by ``0 == 0``."""
-        features, free = frozen(self.table[:-1]), np.isinf(bounds).all(axis=0)
+        features, free = frozen(self.table[:-1]), ~bounded_rows(bounds)
         if free.any():
             features, bounds = features * ~free[:, None], np.where(free, 0.0, bounds)
         statements = zip(self.integrand.constraints.items(), self.integrand.spans, strict=True)
@@ -39,10 +40,32 @@ class Discrete:
         self, bounds: Array, start: Array | None, settings: dict[str, Any]
     ) -> tuple[Solution, Tilted]:
         """The solution on these nodes, and the density that it stands for."""
-        bounded = np.isfinite(bounds).any(axis=0)
+        bounded = bounded_rows(bounds)
         start = None if start is None else start * bounded
         found = self.problem(bounds).solve(start=start, **settings)
         return found, self.tilted(found.y * bounded, found.weights, self._face(found))
+
+    def bell_start(self) -> Array:
+        """The multipliers that come nearest to a standard normal density in the frame."""
+        nodes = slice(None, None, self.log_weights.size // 2000 * 2 + 1)
+        t, table = self.t[:, nodes], self.table[:, nodes]
+        bell = (np.log(np.cosh(t)) - (STRETCH * np.sinh(t)) ** 2 / 2).sum(axis=0)
+        logs = bell + self.log_weights[nodes]
+        weights = np.exp(logs - log_total(logs))
+        rows = np.vstack([table[:-1], table[-1] - bell])
+        rows = (rows - (rows @ weights)[:, None]) * np.sqrt(weights)
+        sizes = np.linalg.norm(rows[:-1], axis=1) + 1e-10 * (np.abs(table[:-1]) @ weights) + 1e-150
+        return np.asarray(np.linalg.lstsq(rows[:-1].T / sizes, rows[-1], rcond=1e-6)[0] / sizes)
+
+    def tamed_start(self, density: Tilted, row: int, sign: float) -> Array:
+        """The density's multipliers, with a fast-growing row raised to keep far nodes light."""
+        logs, features = density.evaluate(self.table)
+        growth = sign * features[row]
+        far = growth > 100
+        excess = (logs + self.log_weights)[far] + np.log(growth[far])
+        y = density.y.copy()
+        y[row] += sign * (excess / growth[far]).max(initial=0) / density.spread[row]
+        return y
 
     def tilted(self, y: Array, weights: Array, face: Array | None = None) -> Tilted:
         """The density with these multipliers, standardised under some weights."""
@@ -80,6 +103,11 @@ class Discrete:
         normals = np.zeros((len(level), rows.size))
         normals[:, rows] = level / spread
         return normals if len(level) else None
+
+
+def bounded_rows(bounds: Array) -> Mask:
+    """The rows that still have a finite bound."""
+    return np.asarray(np.isfinite(bounds).any(axis=0))
 
 
 def log_total(logs: Array) -> float:

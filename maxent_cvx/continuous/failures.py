@@ -33,11 +33,11 @@ def unattained(
 ) -> NoMinimiserError:
     """A row whose multiplier is held at zero by integrability, and which is then missed."""
     name = integrand.name(row)
-    reached = "no finite mean of it" if moment is None else f"{moment:.6g} for it"
+    reached = "no finite mean" if moment is None else f"the mean {moment:.6g}"
     return NoMinimiserError(
         f"No minimiser exists. The feature of {name} outgrows the log prior and the other "
         f"features as {towards}, so the multiplier that it needs would make q·exp(−yᵀf) "
-        f"non-integrable. With that multiplier at zero, the best density has {reached}. Ever less "
+        f"non-integrable. With that multiplier at zero, the best density gives it {reached}. Ever less "
         "mass, ever farther out, makes up the difference at a cost that tends to zero, so the "
         f"infimum is not attained. {_REMEDY}",
         (integrand.owner(row),),
@@ -51,6 +51,14 @@ def spreading(rays: Rays, end: int) -> NoMinimiserError:
         f"{rays.towards(end // rays.shape[1])}, so its entropy is unbounded and q·exp(−yᵀf) is "
         "not integrable. Bound the support, give a proper prior, or bound from above a feature "
         "that grows both ways, such as x**2."
+    )
+
+
+def underflowed(x: Array) -> ConvergenceError:
+    """A prior, given as a density, that reads zero where the answer needs it."""
+    return ConvergenceError(
+        f"The targets need mass beyond x = {point_text(x)}, where the prior underflows to zero. "
+        "Give its logarithm as log_prior."
     )
 
 
@@ -71,16 +79,13 @@ def escaping(integrand: Integrand, rays: Rays, tails: Tails, density: Tilted) ->
     if np.isnan(beyond).any() and np.abs(x).max() < 1e30:
         return undefined(integrand, beyond, rays.frame.to_x(rays.t[:, end + 1, None])[:, 0])
     if beyond[-1] == -np.inf and not integrand.prior.in_logs and np.abs(x).max() < 1e30:
-        return ConvergenceError(
-            f"The density has mass near x = {_point(x[:, 0])}, where the prior underflows to "
-            "zero. Give its logarithm as log_prior."
-        )
+        return underflowed(x[:, 0])
     rows = np.flatnonzero(density.y) if density.y.any() else np.arange(integrand.m)
     return NoMinimiserError(
         f"No minimiser exists within the range of floating point. However far out the support is "
         f"cut as {towards}, the moments rest on a little mass at the cut: their integrals do not "
         f"converge, so the infimum is not attained. {_REMEDY}",
-        tuple(dict.fromkeys(map(integrand.owner, rows))),
+        tuple(dict.fromkeys(map(integrand.owner, rows.tolist()))),
     )
 
 
@@ -91,7 +96,7 @@ def check_defined(integrand: Integrand, table: Array, x: Array) -> None:
         raise undefined(integrand, table[:, missing.argmax()], x[:, missing.argmax()])
     if not (table[-1] > -np.inf).any():
         raise ValueError(
-            "The prior is zero at every point tried. If it is narrow, give its logarithm as "
+            "The prior is zero at every point tried. If it underflows, give its logarithm as "
             "log_prior, or a support that fits it."
         )
     if not usable(table).any():
@@ -103,11 +108,12 @@ def undefined(integrand: Integrand, values: Array, x: Array) -> ValueError:
     """The error for a column of the table that holds NaN."""
     return ValueError(
         f"The function of {integrand.name(int(np.isnan(values).argmax()))} is NaN at x = "
-        f"{_point(x)}. Define it on the whole support, or narrow the support."
+        f"{point_text(x)}. Define it on the whole support, or narrow the support."
     )
 
 
-def _point(x: Array) -> str:
+def point_text(x: Array) -> str:
+    """A point's coordinates, for a message."""
     return ", ".join(f"{value:.6g}" for value in x)
 
 

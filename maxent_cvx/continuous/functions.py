@@ -17,8 +17,8 @@ from ..inputs import Array, as_real, frozen
 
 MOST_DIMENSIONS = 3
 _QUANTILES = np.array([0.16, 0.5, 0.84])
-# Unlike any dimension or likely count of features, so that shapes are not mistaken.
-_TRIAL_POINTS = 211
+# Their count is unlike any dimension or likely number of features, so shapes are not mistaken.
+_TRIAL_SHARES = np.random.default_rng(0).uniform(0.1, 0.9, (MOST_DIMENSIONS, 211))
 
 
 def checked_box(support: Any) -> Array:
@@ -42,7 +42,7 @@ def checked_box(support: Any) -> Array:
 
 def trial_points(box: Array) -> Array:
     """Unremarkable points inside the box."""
-    share = np.random.default_rng(0).uniform(0.1, 0.9, (len(box), _TRIAL_POINTS))
+    share = _TRIAL_SHARES[: len(box)]
     low, high = box.T
     start = np.where(np.isfinite(low), low, np.where(np.isfinite(high), high - 1, 0.0))
     return start[:, None] + share * np.where(np.isfinite(high - low), high - low, 1.0)[:, None]
@@ -131,6 +131,11 @@ class Prior:
                 "which is never negative, or give its logarithm as log_prior."
             )
         return np.log(values, dtype=np.float64)
+
+    def modes(self, axis: int) -> Array:
+        """The middle of each part of a SciPy mixture, however narrow."""
+        parts = getattr(self.marginals[axis], "components", ()) if self.marginals else ()
+        return np.array([part.median() for part in parts])
 
     def quantiles(self, axis: int) -> Array | None:
         """The median and the points about one standard deviation each side, if known."""

@@ -91,6 +91,9 @@ class Integrand:
             change = (self.at(beside) - rounded[:, nodes]) * share
             table[:, nodes] += np.where(np.isfinite(change), change, 0)
         table[-1] += log_slope
+        # Past this, x * x overflows inside functions whose values still look finite.
+        plain = [not axis.warped for axis in frame.axes]
+        table[-1, (np.abs(x[plain]) > 1e150).any(axis=0)] = np.nan
         return table
 
 

@@ -19,7 +19,7 @@ from .integrand import Integrand
 from .quadrature import Region
 
 # Ten standard deviations each way; on a line, where nodes are cheap, enough for an exponential.
-FIRST_WINDOW, _WIDEST_LINE = 1.9, 3.3
+FIRST_WINDOW, _WIDEST_LINE = 1.9, 3.6
 _SIZES = 10.0 ** np.concatenate(
     [np.arange(-120, -20, 4), np.arange(-20, 20, 0.25) + 0.01, np.arange(20, 121, 4)]
 )
@@ -36,17 +36,17 @@ def first_region(integrand: Integrand) -> Region:
     x = trial_points(integrand.box)
     own_rows = _rows_of_one_axis(integrand, x)
     point, d = x[:, 0].copy(), len(axes)
-    centre, scale, jumps = np.zeros(d), np.zeros(d), [np.empty(0)] * d
+    centre, scale, places = np.zeros(d), np.zeros(d), [np.empty(0)] * d
     # An axis is placed by its own features if they suffice, and then by all, given the others.
     placed = np.zeros(d, dtype=bool)
     for rows in [own_rows] + [np.ones_like(own_rows)] * 2 * (d > 1):
-        for j in np.flatnonzero(~placed):
-            centre[j], scale[j], jumps[j], sure = _placed(integrand, axes[j], j, point, rows[j])
+        for j in np.flatnonzero(~placed).tolist():
+            centre[j], scale[j], places[j], sure = _placed(integrand, axes[j], j, point, rows[j])
             point[j] = axes[j].to_x(centre[j : j + 1])[0]
             placed[j] = sure and rows is own_rows
     frame = Frame(axes, centre, np.diag(STRETCH * scale))
-    marks = np.zeros((d, max(map(len, jumps))))
-    for j, u in enumerate(jumps):
+    marks = np.zeros((d, max(map(len, places))))
+    for j, u in enumerate(places):
         marks[j, : u.size] = np.arcsinh((u - centre[j]) / (STRETCH * scale[j]))
     reach = np.column_stack([-marks.min(axis=1, initial=0), marks.max(axis=1, initial=0)])
     return Region(
@@ -110,7 +110,7 @@ def _rows_of_one_axis(integrand: Integrand, x: Array) -> Any:
 def _placed(
     integrand: Integrand, axis: Axis, j: int, point: Array, rows: Any
 ) -> tuple[float, float, Array, bool]:
-    """An axis's centre and scale in u, where its indicators jump, and whether the scale is known."""
+    """An axis's centre and scale in u, places that need a node, and whether the scale is known."""
     lo, hi = integrand.bounds
     targets = _targets(integrand)[rows, None]
 
@@ -151,7 +151,10 @@ def _placed(
     elif not axis.warped:
         room = min(centre - axis.low, axis.high - centre) or scale
         scale = min(room, scale) if believed else room if room < math.inf else abs(centre) or scale
-    return centre, max(scale, 1e-13 * abs(centre)), roots[stepped[owners]], bool(votes.size)
+    modes = integrand.prior.modes(j)
+    modes = axis.to_u(modes[(axis.low < modes) & (modes < axis.high)])
+    marks = np.append(roots[stepped[owners]], modes)
+    return centre, max(scale, 1e-13 * abs(centre)), marks, bool(votes.size)
 
 
 def scan_points(axis: Axis) -> Array:

@@ -58,7 +58,7 @@ class ContinuousProblem(Builder):
         Parameters
         ----------
         solver, **options
-            As for `Problem.solve`, which is called on each quadrature rule.
+            As for `Problem.solve`, which is called on each quadrature rule. There is no ``start``.
         tol : float, optional
             The bound on every figure of the certificate. The default is 1e-9, or the effect of
             rounding the features if that is larger, up to 1e-6.
@@ -72,6 +72,8 @@ class ContinuousProblem(Builder):
         ConvergenceError
             If no density could be verified.
         """
+        if "start" in options:
+            raise TypeError("A continuous problem finds its own start; leave start out.")
         tol = None if tol is None else positive_number(tol, "tol")
         integrand = Integrand(self._box, self._prior, dict(self._statements))
         return Density(integrand, fit(integrand, tol, {"solver": solver, **options}))

@@ -15,6 +15,7 @@ from ..inputs import Array
 from ..solvers.conflicts import worded
 from ..solvers.rays import Hull
 from .discrete import Discrete
+from .failures import point_text, underflowed
 from .integrand import Integrand, usable
 from .landmarks import scan_points
 from .quadrature import Region
@@ -22,6 +23,7 @@ from .tails import Rays
 
 _CLOUD = 2**16
 _STARTS = 8
+_LEAST_LOG_PRIOR = -700
 
 
 class Objection(NamedTuple):
@@ -61,11 +63,14 @@ def examine(
     witnesses = Discrete(integrand, points, table, np.zeros(table.shape[1]))
     form = witnesses.problem(bounds).form
     proof = Hull(form, sweep.FULL).check(ray / form.unit)
+    least = minima[:, score(minima).argmin(), None]
+    x = region.frame.to_x(least)
+    if proof is not None and not integrand.prior.in_logs and integrand.prior(x) < _LEAST_LOG_PRIOR:
+        raise underflowed(x[:, 0])
     if proof is not None and proof.emptied is None:
         return _in_words(worded(form, proof.ray), integrand, rays, score(minima).min())
-    least = minima[:, score(minima).argmin(), None]
     if proof is not None and not _level_around(score, region, least):
-        return _only_atoms(worded(form, proof.ray), region.frame.to_x(least)[:, 0])
+        return _only_atoms(worded(form, proof.ray), x[:, 0])
     inside = ((minima >= region.window[:, :1]) & (minima <= region.window[:, 1:])).all(axis=0)
     lower = score(minima) < on_nodes
     if (inside & lower).any():
@@ -95,7 +100,7 @@ def _scores(table: Array, ray: Array) -> Array:
 def _starts(t: Array, scores: Array) -> Array:
     """The lowest point in each of several neighbourhoods."""
     best = np.argsort(scores)[: scores.size // 2]
-    starts = []
+    starts: list[int] = []
     while best.size and len(starts) < _STARTS:
         starts.append(best[0])
         best = best[np.abs(t[:, best] - t[:, best[:1]]).max(axis=0) > 0.1]
@@ -136,7 +141,7 @@ def _in_words(
     error: InfeasibleError, integrand: Integrand, rays: Rays, least: float
 ) -> InfeasibleError:
     assert error.ray is not None
-    used = np.flatnonzero(error.ray)
+    used = np.flatnonzero(error.ray).tolist()
     if error.attainable is None:
         terms = " ".join(f"{error.ray[i]:+.6g}·{integrand.name(i)}" for i in used)
         proof = (
@@ -151,6 +156,9 @@ def _in_words(
     low, high = error.attainable
     low = -np.inf if ((last <= low) & (last < before - 1e-9)).any() else low
     high = np.inf if ((last >= high) & (last > before + 1e-9)).any() else high
+    # Rounding in the frame leaves an end at zero a little off it.
+    size = max(abs(low), abs(high)) if np.isfinite(high - low) else 0.0
+    low, high = (end * (abs(end) > 1e-14 * size) + 0.0 for end in (low, high))
     old, new = (f"[{a:.12g}, {b:.12g}]" for a, b in (error.attainable, (low, high)))
     message = str(error).replace(old, new)
     return InfeasibleError(message, error.ray, error.constraints, error.rows, (low, high))
@@ -160,7 +168,7 @@ def _only_atoms(error: InfeasibleError, x: Array) -> InfeasibleError:
     names = ", ".join(map(repr, error.constraints))
     return InfeasibleError(
         f"No density meets {names}: the targets are on the edge of what is possible, where only "
-        f"point masses (one near x = {', '.join(f'{value:.6g}' for value in x)}) meet them. Move a "
+        f"point masses (one near x = {point_text(x)}) meet them. Move a "
         "target inwards, soften it with .soft(...), or use mx.Problem for a discrete law.",
         error.ray,
         error.constraints,

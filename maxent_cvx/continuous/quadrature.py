@@ -24,7 +24,7 @@ _MOST_SPLITS = 60
 # The most table entries that one rule may evaluate: for one axis, and for more.
 _BUDGETS = {True: 4e6, False: 5e7}
 _FINE_KNOTS = np.concatenate([np.arange(0, 2, 0.25), 2 * 1.2 ** np.arange(33)])
-_COARSE_KNOTS = np.array([0, 1, *(2.8 * 1.7 ** np.arange(11))])
+_COARSE_KNOTS = np.array([0, *(2.8 * 1.7 ** np.arange(11))])
 
 
 class Panel(NamedTuple):
@@ -49,7 +49,7 @@ def lobatto(order: int) -> Panel:
     """The Gauss-Lobatto rule with this many nodes."""
     last = legendre.Legendre.basis(order - 1)
     inner = last.deriv().roots()
-    inner -= last.deriv()(inner) / last.deriv(2)(inner)
+    inner = inner - last.deriv()(inner) / last.deriv(2)(inner)
     nodes = np.concatenate([[-1.0], inner, [1.0]])
     weights = 2 / (order * (order - 1) * last(nodes) ** 2)
     return Panel(nodes, weights, np.linalg.inv(legendre.legvander(nodes, order - 1)).T)
@@ -216,7 +216,11 @@ class _Builder:
         pull = np.abs(self.density.y * self.density.spread) @ sizes[1:] / sizes[0]
         noise = self.noise + 4 * EPS * (pull + np.abs(shift)) + _NUDGE * (1 + np.abs(left)) / half
         failing = (errors * shares > allowed) & (last > noise * (sizes + sizes[0]))
-        return log_scales, integrals, failing.any(axis=0), (failing & (decay > 0.03)).any(axis=0)
+        failed = failing.any(axis=0)
+        if self.d == 1:
+            hidden = _hidden_peaks(logs, self.panel.nodes) + np.log(half) - self.peaks[axis]
+            failed |= hidden > math.log(self.accuracy)
+        return log_scales, integrals, failed, (failing & (decay > 0.03)).any(axis=0)
 
     def _breaks(self, earlier: Array, left: Array, right: Array) -> tuple[Array, Any]:
         """Where to cut each panel, and which cuts are at a jump or kink. The others bisect.
@@ -231,7 +235,7 @@ class _Builder:
         # A break this near an edge is not worth finding: panels are graded towards it.
         margin = width / 200 if inner_axes else 3 * nudge
         chased, sharp = np.arange(left.size), np.ones(left.size, dtype=bool)
-        first = np.zeros(left.size)
+        first, budget = np.zeros(left.size), self.budget
         for turn in range(_MOST_SPLITS):
             t = low[chased, None] + width[chased, None] * grid
             inner = self.integrate(np.vstack([earlier[:, chased.repeat(grid.size)], t.ravel()]))
@@ -246,9 +250,26 @@ class _Builder:
             chased = np.flatnonzero(sharp & ~at_left & ~at_right & (width > nudge / 4))
             if not chased.size:
                 break
+        # The search takes time but keeps no nodes, so it is charged less.
+        self.budget = budget - (budget - self.budget) / 3
         share = np.select([~sharp, at_left, at_right], [1 / 2, 1 / 8, 7 / 8], np.nan)
         found = np.isnan(share)
         return np.where(found, low + width / 2, left + share * (right - left)), found
+
+
+def _hidden_peaks(logs: Array, nodes: Array) -> Array:
+    """How high each panel's log density could rise between nodes, where that is well above them.
+
+    A narrow peak leaves no trace in the density at the nodes, but its logarithm points to it.
+    """
+    gaps = np.diff(nodes)
+    slopes = np.diff(logs) / gaps
+    from_left, from_right = np.full((2, *slopes.shape), np.inf)
+    from_left[:, 1:] = logs[:, 1:-1] + np.maximum(slopes[:, :-1], 0) * gaps[1:]
+    from_right[:, :-1] = logs[:, 1:-1] - np.minimum(slopes[:, 1:], 0) * gaps[:-1]
+    heights = np.minimum(from_left, from_right)
+    hidden = np.isfinite(heights) & (heights > np.maximum(logs[:, 1:], logs[:, :-1]) + 2)
+    return np.where(hidden, heights, -np.inf).max(axis=1)
 
 
 def _summed(

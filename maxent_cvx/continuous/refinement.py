@@ -8,21 +8,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..certificate import DEFAULT_TOL
+from ..certificate import DEFAULT_TOL, UNPOLISHED_TOL
 from ..errors import ConvergenceError, InfeasibleError
 from ..inputs import Array
 from ..solution import Solution
 from . import failures, proofs
-from .discrete import Discrete, log_total
+from .discrete import Discrete, bounded_rows, log_total
 from .integrand import Integrand, Tilted
 from .landmarks import FIRST_WINDOW, first_region
 from .quadrature import Region, Rule, adapted_rule
 from .tails import Rays, Tails
 
-# Nodes to a panel: while a box is being located, to solve on, and to check on.
-ROUGH_ORDER, ORDER, CHECK_ORDER = 9, 15, 22
+# Nodes to a panel, to solve on and to check on: for a line, and for a box with its fewer panels.
+_LINE_ORDERS, _BOX_ORDERS = (15, 22), (25, 30)
+# While a box is being located, its rules are rough.
+_ROUGH_ORDER = 13
 # The default tolerance rises with the rounding in the features, but no further than this.
-LOOSEST_TOL = 1e-6
+_LOOSEST_TOL = 1e-6
 _MOST_ROUNDS = 60
 _MOST_FAILED_CHECKS = 6
 # The check covers this much more of t than the rule that was solved on.
@@ -52,14 +54,14 @@ class _Search:
     """The state of one solve: where to integrate, and the best density so far."""
 
     def __init__(self, integrand: Integrand, tol: float | None, settings: dict[str, Any]) -> None:
-        self.integrand, self.given_tol, m = integrand, tol, integrand.m
-        self.tol = tol or DEFAULT_TOL
-        self.settings = {**settings, "tol": min(self.tol, DEFAULT_TOL)}
-        if not settings.get("polish", True):
-            self.settings["tol"] = self.tol
+        self.integrand, m, polished = integrand, integrand.m, settings.get("polish", True)
+        self.given_tol = tol or (None if polished else UNPOLISHED_TOL)
+        self.tol = self.given_tol or DEFAULT_TOL
+        self.settings = {**settings, "tol": min(self.tol, DEFAULT_TOL) if polished else self.tol}
         self.region = first_region(integrand)
         self.rays = Rays(integrand, self.region.frame)
         self.on_line = len(integrand.box) == 1
+        self.order, self.check_order = _LINE_ORDERS if self.on_line else _BOX_ORDERS
         # Integrability fixes the signs of some multipliers, which opens one side of their rows.
         self.bounds = integrand.bounds.copy()
         self.opened: dict[int, str] = {}
@@ -84,22 +86,26 @@ class _Search:
             if result is not None:
                 result.details.update(rounds=turn, nodes=nodes.t.shape[1])
                 return result
-            order, accuracy = (ROUGH_ORDER, 1e-4) if self.rough else (ORDER, self.accuracy)
-            accuracy = 1e-4 if self.growth else accuracy
-            rule = adapted_rule(self.integrand, self.region, self.density, order, accuracy)
+            rule = self._rule(1e-4 if self.rough or self.growth else self.accuracy)
         raise failures.on_edge()
 
+    def _rule(self, accuracy: float) -> Rule:
+        order = _ROUGH_ORDER if self.rough else self.order
+        return adapted_rule(self.integrand, self.region, self.density, order, accuracy)
+
     def _first_rule(self) -> Rule:
-        integrand, order = self.integrand, ROUGH_ORDER if self.rough else ORDER
-        rule = adapted_rule(integrand, self.region, self.density, order, math.inf)
+        integrand, rule = self.integrand, self._rule(math.inf)
         failures.check_defined(integrand, rule.table, self.region.frame.to_x(rule.t))
+        # Jumps multiply the panels, which then need fewer nodes each.
+        if np.isin(rule.table[:-1], (0, 1)).all(axis=1).any():
+            self.order, self.check_order = _LINE_ORDERS
         # A feature that seems constant may be the indicator of a set between the nodes.
         if (constant := np.flatnonzero(np.ptp(rule.table[:-1], axis=1) == 0)).size:
             t = proofs.cloud(self.region)
             differs = integrand.in_frame(self.region.frame, t)[constant] != rule.table[constant, :1]
             if differs.any():
                 self._include(t[:, differs.argmax(axis=1)[differs.any(axis=1)]])
-                return adapted_rule(integrand, self.region, self.density, order, math.inf)
+                return self._rule(math.inf)
         return rule
 
     def _advance(self, nodes: Discrete) -> Fit | None:
@@ -107,15 +113,15 @@ class _Search:
         try:
             found, tails = self._solve(nodes)
         except ConvergenceError as error:
-            return self._recover(nodes, error)
+            self._recover(nodes, error)
+            return None
         if self.density.noise > 0.1:
             # Multipliers that outgrow floating point are a ray, to targets on the edge.
             self.tails = None
             raise InfeasibleError("", self.density.y / np.abs(self.density.y).max())
         self.start, self.tails = self.density.y, tails
-        if tails.inside and not self.rough:
-            if (result := self._check(found, tails)) is not None:
-                return result
+        if tails.inside and not self.rough and (result := self._check(found, tails)):
+            return result
         window = self.region.window
         if tails.falling:
             self.step, self.growth = 0.7, 0.0
@@ -132,7 +138,14 @@ class _Search:
 
     def _solve(self, nodes: Discrete) -> tuple[Solution, Tails]:
         """Solve on the nodes, keeping to multipliers that are integrable if any will do."""
-        found, self.density, tails = self._attempt(nodes, self.bounds, self.start)
+        # On a box of ordinary size, the prior itself is as good a start as a bell.
+        fresh = self.start is None and np.abs(nodes.t).max() > 1
+        start = nodes.bell_start() if fresh else self.start
+        if start is self.density.y:
+            # From a start that new nodes overwhelm, the core would begin again at zero.
+            for row, sign in self._restraining_rows():
+                start = nodes.tamed_start(replace(self.density, y=start), row, sign)
+        found, self.density, tails = self._attempt(nodes, self.bounds, start)
         if not tails.falling and self._open_dominant_rows():
             found, self.density, tails = self._attempt(nodes, self.bounds, self.density.y)
         # A multiplier that should be zero is left at 1e-16, which is enough to diverge.
@@ -156,7 +169,7 @@ class _Search:
     ) -> tuple[Solution, Tilted, Tails]:
         found, density = nodes.solve(bounds, start, self.settings)
         self.iterations += found.iterations
-        optional = np.isinf(self.bounds).all(axis=0)
+        optional = ~bounded_rows(self.bounds)
         tails = Tails(self.rays, density, self.region.window, optional, self.tol / 1e3)
         return found, density, tails
 
@@ -164,7 +177,7 @@ class _Search:
         """Drop each bound whose multiplier would have a sign that makes the integral diverge."""
         changed = False
         while True:
-            bounded, before = np.isfinite(self.bounds).any(axis=0), self.bounds.copy()
+            bounded, before = bounded_rows(self.bounds), self.bounds.copy()
             for row, sign, ray in self.rays.dominant(self.density.spread, bounded):
                 self.bounds[int(sign < 0), row] = -sign * np.inf
                 self.opened.setdefault(row, self.rays.towards(ray))
@@ -172,14 +185,19 @@ class _Search:
                 return changed
             changed = True
 
+    def _restraining_rows(self) -> list[tuple[int, float]]:
+        """The dominant rows that are still bounded, each with the sign of its multiplier."""
+        low, high = np.isfinite(self.bounds)
+        return [(row, 1.0 if high[row] else -1.0) for row in self.opened if low[row] or high[row]]
+
     def _tol(self, density: Tilted) -> float:
-        return self.given_tol or min(max(DEFAULT_TOL, density.noise), LOOSEST_TOL)
+        return self.given_tol or min(max(DEFAULT_TOL, density.noise), _LOOSEST_TOL)
 
     def _check(self, found: Solution, tails: Tails) -> Fit | None:
         """Judge the density on a wider rule of higher order, adapted to it afresh."""
         integrand, density, tol = self.integrand, self.density, self._tol(self.density)
         region = replace(self.region, window=self.region.window + _BOTH_WAYS * _MARGIN)
-        rule = adapted_rule(integrand, region, density, CHECK_ORDER, self.accuracy / 2)
+        rule = adapted_rule(integrand, region, density, self.check_order, self.accuracy / 2)
         self._learn_from(rule)
         nodes = Discrete(integrand, rule.t, rule.table, rule.log_weights)
         checked = nodes.judge(integrand.bounds, density, found, tol)
@@ -200,14 +218,18 @@ class _Search:
         # A large miss means that the check found a new peak, which the next rule will have.
         near = checked.certificate.worst < 1e-3
         self.failed_checks += near
-        self.accuracy /= 10 if near and self.failed_checks > self.on_line else 1
+        if near and self.failed_checks > self.on_line:
+            self.accuracy /= 10
+        if checked.certificate.worst < 2 * tol:
+            # The discrete solve may have stopped just inside the tolerance.
+            self.settings["tol"] /= 2
         if self.failed_checks == _MOST_FAILED_CHECKS or not rule.complete:
             raise failures.unverified(checked, density, rule)
         return None
 
     def _grown(self, tails: Tails) -> Array:
         """The next window for a density that rises outside this one, unless it always will."""
-        window, bounded = self.region.window, np.isfinite(self.bounds).any(axis=0)
+        window, bounded = self.region.window, bounded_rows(self.bounds)
         for end in tails.open_ends:
             if self.rays.unrestrained(end, bounded):
                 raise failures.spreading(self.rays, end)
@@ -249,7 +271,7 @@ class _Search:
 
     def _recover(self, nodes: Discrete, error: ConvergenceError) -> None:
         """Refine around the last iterate of a solve that failed, since the rule may be at fault."""
-        if self.tails is not None and self.growth > 8:
+        if self.tails is not None and self.growth > 8 and not self._restraining_rows():
             raise failures.escaping(self.integrand, self.rays, self.tails, self.density) from None
         self.failed_solves += 1
         if self.failed_solves > 3 or error.y is None or error.weights is None:
