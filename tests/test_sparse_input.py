@@ -119,19 +119,19 @@ def test_bounds_on_the_weights(case):
     assert np.abs(solution.weights - weights).sum() < 1e-6
 
 
-def test_dense_and_sparse_blocks_mix(case):
-    year = 2000 + np.random.default_rng(0).standard_normal(case.prior.size)
-    weights = case.weights * np.exp((year - 2000) / 2)
+@pytest.mark.parametrize("origin", [0, 2000, 1.7e9])
+def test_a_dense_row_far_from_zero_joins_sparse_ones(case, origin):
+    seconds = np.random.default_rng(0).integers(20, size=case.prior.size)
+    weights = case.weights * np.exp(seconds / 10)
     weights /= weights.sum()
-    solution = (
-        mx.Problem(case.prior)
-        .subject_to(
-            cells=mx.mean(case.A.T) == case.A @ weights, year=mx.mean(year) == year @ weights
-        )
-        .solve()
+    problem = mx.Problem(case.prior).subject_to(
+        cells=mx.mean(case.A.T) == case.A @ weights,
+        time=mx.mean(origin + seconds) == origin + seconds @ weights,
     )
-    assert solution.multipliers["year"] == pytest.approx(-0.5, abs=1e-6)
+    solution = problem.solve()
+    assert solution.multipliers["time"] == pytest.approx(-0.1, abs=1e-6)
     assert np.abs(solution.weights - weights).sum() < 1e-6
+    assert problem.verify(solution.weights, solution.y).ok
 
 
 def test_rows_with_few_zeros_are_as_accurate_as_dense_ones():
