@@ -101,7 +101,7 @@ class Frame:
     def is_categorical(self, column: Any) -> bool:
         """Whether its type says that it holds labels, whatever they look like."""
         series = nw.from_native(self.column(column), series_only=True, pass_through=True)
-        return series.dtype in (nw.Categorical, nw.Enum) or str(series.dtype) == "category"
+        return isinstance(series.dtype, nw.Categorical | nw.Enum) or str(series.dtype) == "category"
 
     def numeric(self, column: Any, role: str = "Column", *, rows: Any = None) -> Array:
         """Finite float64 values, in a new array.

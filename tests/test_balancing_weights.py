@@ -211,3 +211,9 @@ def test_terms_that_clash_only_together_are_named():
 def test_bad_input_is_refused_with_the_cause(people, change, settings, error, text):
     with pytest.raises(error, match=text):
         balanced(people.assign(**change), **settings)
+
+
+def test_numbers_stored_as_text_in_a_dict_are_not_taken_for_levels():
+    data = {"treat": [1, 1, 0, 0, 0], "age": ["20", "30", "20", "30", "40"]}
+    with pytest.raises(TypeError, match="'age' holds numbers stored as text"):
+        mx.entropy_balance(data, "treat", ["age"])

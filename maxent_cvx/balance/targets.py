@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..inputs import Array, Mask, positive_number
+from ..inputs import BLOCK_ENTRIES, Array, Mask, positive_number
 from .features import Features, among
 from .groups import Groups
 
@@ -68,10 +68,12 @@ def checked_tolerances(tolerance: Any, names: Sequence[Hashable]) -> dict[Hashab
 def _moments(values: Array, shares: Array) -> Array:
     """Each row's weighted mean and unbiased variance. Both are exact for a constant row."""
     figures, anchor = np.empty((2, len(values))), shares.argmax()
-    for i, row in enumerate(values):
-        moved = row - row[anchor]
+    step = max(BLOCK_ENTRIES // values.shape[1], 1)
+    for start in range(0, len(values), step):
+        rows = slice(start, start + step)
+        moved = values[rows] - values[rows, anchor, None]
         shift = moved @ shares
-        moved -= shift
-        figures[:, i] = row[anchor] + shift, np.square(moved, out=moved) @ shares
+        moved -= shift[:, None]
+        figures[:, rows] = values[rows, anchor] + shift, np.square(moved, out=moved) @ shares
     figures[1] /= (1 - shares @ shares) or 1
     return figures
