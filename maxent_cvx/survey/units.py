@@ -68,7 +68,7 @@ def _unit(
     if rescale:
         return {None: Unit.COUNT, 1: Unit.SHARE, 100: Unit.PERCENT}[meant]
     if_counts = f"If these are counts, pass population={number_text(grand)}."
-    if meant and (differ(sample_size, grand) or _near(margin, meant).any()):
+    if meant and differ(sample_size, grand):
         beside = ""
         if percent is not None and percent is not margin and meant == 100:
             beside = f" Margin {percent.name!r} adds up to {number_text(percent.added_up[0])}."
