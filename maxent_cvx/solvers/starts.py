@@ -25,7 +25,7 @@ def from_sample(form: Form, terms: Terms) -> tuple[Form, Array, Tilt | None] | N
     """Solve a sample of the outcomes, for a first y and, if it can be trusted, a Hessian."""
     matrix, divergence = form.matrix, form.divergence
     size = min(max(2000, 300 * matrix.m, matrix.k // 40), matrix.k // 7, 2**22 // matrix.m)
-    if type(divergence) is not RelativeEntropy or terms.custom or size < max(1000, 80 * matrix.m):
+    if type(divergence) is not RelativeEntropy or size < max(1000, 80 * matrix.m):
         return None
     starts = np.random.default_rng(0).integers(matrix.k // _RUN, size=size // _RUN)
     outcomes = (np.sort(starts)[:, None] * _RUN + np.arange(_RUN)).ravel()
