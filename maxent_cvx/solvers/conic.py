@@ -29,7 +29,7 @@ MOST_POLISH = 1e-2
 # Unpolished weights must be within this many times tol of the ones that Newton's method finds.
 _AGREEMENT = 5
 # The powers of k by which to multiply the weights: a solver that breaks down tries the next.
-_POWERS = {"CLARABEL": (0.0, 0.5), "ECOS": (0.3, 0.75, 0.0), "SCS": (1.0,)}
+_POWERS = {"CLARABEL": (0.0, 0.5), "ECOS": (0.3, 1.0, 0.6), "SCS": (0.65,)}
 
 
 def solve(
@@ -88,7 +88,8 @@ def _settings(solver: str, k: int, polish: bool, seconds: float) -> dict[str, An
     if solver == "SCS":
         accuracy, work = (1e-5, 2_000_000) if polish else (1e-8, 5_000_000)
         settings: dict[str, Any] = {"max_iters": int(np.clip(work // k, 1000, 50_000))}
-        settings |= dict.fromkeys(("eps_abs", "eps_rel"), accuracy)
+        # The model is already balanced, so SCS need not start from its cautious scale.
+        settings |= {"eps_abs": accuracy, "eps_rel": accuracy, "scale": 1.0}
         return settings | ({"time_limit_secs": max(seconds, 1e-6)} if limited else {})
     accuracy = 1e-6 if polish else 1e-11
     settings = dict.fromkeys(("tol_gap_abs", "tol_gap_rel", "tol_feas"), accuracy)
