@@ -237,11 +237,11 @@ def test_a_weak_penalty_sets_the_scale():
 def test_planted_jumps_kinks_and_waves(seed):
     rng = np.random.default_rng(seed)
     scale = 10 ** rng.uniform(-8, 8)
-    loc, (jump, kink) = 30 * scale * rng.normal(), rng.uniform(-1.5, 1.5, 2)
+    loc, (jump, kink) = rng.choice([30, 1e4]) * scale * rng.normal(), rng.uniform(-1.5, 1.5, 2)
     y = np.append(rng.normal(size=3), rng.uniform(0.2, 1))
 
     def features(z):
-        return np.stack([z > jump, abs(z - kink), np.cos(3 * z), z * z], axis=-1)
+        return np.stack([np.cos(3 * z), z > jump, abs(z - kink), z * z], axis=-1)
 
     edges = np.sort([*np.linspace(-30, 30, 400), jump, kink])
     nodes, weights = np.polynomial.legendre.leggauss(12)

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from ..errors import ConvergenceError
 from ..inputs import Array, Mask, frozen
 from ..problem import Problem
 from ..solution import Solution, Status, solution
 from ..solvers.audit import judged
 from .coordinates import STRETCH
 from .integrand import Integrand, Tilted, usable
+
+_SHARP = 1e-11
 
 
 class Discrete:
@@ -42,7 +46,13 @@ class Discrete:
         """The solution on these nodes, and the density that it stands for."""
         bounded = bounded_rows(bounds)
         start = None if start is None else start * bounded
-        found = self.problem(bounds).solve(start=start, **settings)
+        problem = self.problem(bounds)
+        found = problem.solve(start=start, **settings)
+        if found.solver == "NEWTON" and found.certificate.worst > _SHARP:
+            # The tails magnify any error in y, and one more step usually removes it.
+            with suppress(ConvergenceError):
+                sharper = problem.solve(start=found, tol=_SHARP, max_iter=2)
+                found = replace(sharper, details=found.details)
         return found, self.tilted(found.y * bounded, found.weights, self._face(found))
 
     def bell_start(self) -> Array:

@@ -37,9 +37,9 @@ def unattained(
     return NoMinimiserError(
         f"No minimiser exists. The feature of {name} outgrows the log prior and the other "
         f"features as {towards}, so the multiplier that it needs would make q·exp(−yᵀf) "
-        f"non-integrable. With that multiplier at zero, the best density gives it {reached}. Ever less "
-        "mass, ever farther out, makes up the difference at a cost that tends to zero, so the "
-        f"infimum is not attained. {_REMEDY}",
+        f"non-integrable. With that multiplier at zero, the best density gives it {reached}. "
+        "Ever less mass, ever farther out, makes up the difference at a cost that tends to zero, "
+        f"so the infimum is not attained. {_REMEDY}",
         (integrand.owner(row),),
     )
 

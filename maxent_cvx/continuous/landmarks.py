@@ -123,6 +123,10 @@ def _placed(
     def log_prior(u: Array) -> Array:
         return np.asarray(table(u)[-1] + (axis.log_slope(u) if axis.warped else 0))
 
+    def nearest_approach(row: int) -> float:
+        side = 1 if (values[row] > 0).any() else -1
+        return _highest(lambda u: -side * misses(u)[row], grid, abs(targets[row, 0]) / 100)
+
     grid = scan_points(axis)
     values = misses(grid)
     stepped = np.count_nonzero(np.abs(np.diff(values)) > 0, axis=1) <= 2
@@ -137,11 +141,13 @@ def _placed(
     lone = useful & (np.bincount(owners)[owners] == 1)
     pairs = roots[useful & ~lone].reshape(-1, 2)
     candidates = np.concatenate([roots[lone], pairs.mean(axis=1), pairs.ravel()])
-    if not useful.any() and (firm & ~stepped).any():
-        row = np.flatnonzero(firm & ~stepped)[0]
-        side = np.sign(np.nansum(np.sign(values[row])))
-        nearest = _highest(lambda u: -side * misses(u)[row], grid, abs(targets[row, 0]) / 100)
-        candidates = np.array([nearest] if abs(nearest) < 1e100 else [])
+    if not useful.any():
+        # A feature that stays on one side of its target must cross it near its extreme.
+        apart = firm & ~stepped & ((values > 0).any(axis=1) != (values < 0).any(axis=1))
+        extremes = [
+            nearest_approach(row) for row in np.flatnonzero(apart)[:_MOST_CANDIDATES].tolist()
+        ]
+        candidates = np.array([u for u in extremes if abs(u) < 1e100])
     candidates = np.append(candidates[: _MOST_CANDIDATES - 1], origin)
     votes = _scales(lambda u: misses(u)[firm], axis, candidates, np.abs(targets[firm]))
     best = int(np.isfinite(votes).sum(axis=0).argmax())

@@ -124,7 +124,7 @@ def _polished(score: Callable[[Array], Array], region: Region, points: Array) ->
         best = score(trials).reshape(count, -1).argmin(axis=1)
         points = trials.reshape(d, count, -1)[:, np.arange(count), best]
         radius *= np.where(np.abs(stencil[:, best]).max(axis=0) == 1, 1, spacing)
-        if (radius.min() < 1e-15 and d == 1) or radius.max() < 1e-12:
+        if radius.max() < 1e-13:
             break
     return points
 
