@@ -76,7 +76,7 @@ def _ours(case: Case, solver: str = "auto", kind: Any = mx.Problem, **settings: 
     return call
 
 
-def _peers(case: Case, solvers: list[str], seconds: float = 3, **settings: Any) -> dict[str, Any]:
+def _peers(case: Case, solvers: list[str], seconds: float = 2, **settings: Any) -> dict[str, Any]:
     """The hand-written model on each solver. SCS, which can run for minutes, gets ``seconds``."""
 
     def call(solver: str) -> np.ndarray:
