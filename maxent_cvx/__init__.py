@@ -75,7 +75,7 @@ def __getattr__(name: str) -> Any:
         if name == module:
             return import_module(f".{module}", __name__)
         if name in names:
-            return getattr(import_module(f".{module}", __name__), name)
+            return globals().setdefault(name, getattr(import_module(f".{module}", __name__), name))
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

@@ -80,6 +80,13 @@ class Certificate(Summarised):
         """The largest figure."""
         return float(np.max([getattr(self, name) for name in _MEANINGS]))
 
+    @property
+    def verdict(self) -> str:
+        """One line, for the foot of a summary."""
+        return (
+            f"{'Certified' if self.ok else 'NOT certified'} to {self.worst:.0e} (tol {self.tol:g})."
+        )
+
     def __bool__(self) -> bool:
         return self.ok
 

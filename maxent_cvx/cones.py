@@ -80,12 +80,14 @@ def solve_quietly(problem: cp.Problem, solver: str, options: dict[str, Any]) -> 
     return str(problem.status)
 
 
-def solve_tightly(problem: cp.Problem) -> bool:
+def solve_tightly(problem: cp.Problem, **settings: Any) -> bool:
     """Solve a small cone program as accurately as Clarabel can, and say whether it did."""
     for accuracy, stride in ((1e-13, 0.99), (1e-11, 0.8), (1e-8, 0.8)):
         options = dict.fromkeys(("tol_gap_abs", "tol_gap_rel", "tol_feas"), accuracy)
         options |= {f"reduced_{name}": 1e3 * accuracy for name in options}
-        status = solve_quietly(problem, "CLARABEL", {**options, "max_step_fraction": stride})
+        status = solve_quietly(
+            problem, "CLARABEL", {**options, "max_step_fraction": stride, **settings}
+        )
         if status.startswith("optimal"):
             return True
     return False
@@ -143,7 +145,8 @@ class ConeStep:
             if not np.isfinite(value).all():
                 return None
             parameter.project_and_assign(value)
-        if not solve_tightly(self._problem):
+        # This backend compiles a matrix parameter fastest.
+        if not solve_tightly(self._problem, canon_backend="COO"):
             return None
         residual = np.zeros(y.size)
         for block, model in zip(self._blocks, self._models, strict=True):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from typing import Any
 
 import numpy as np
@@ -50,14 +51,14 @@ def _normalised_logs(prior: Any) -> Array:
     given = _vector(as_real(prior, "The prior"), "The prior")
     logs = np.empty(given.size)
 
-    def take_logs(span: slice) -> Array:
+    def take_logs(span: slice) -> float:
         np.log(given[span], out=logs[span], dtype=np.float64)
         # A negative entry shows as NaN among the logarithms.
-        return given[span].sum(dtype=np.float64) + 0 * np.maximum(logs[span].max(), 0)
+        return float(given[span].sum(dtype=np.float64) + 0 * np.maximum(logs[span].max(), 0))
 
     with np.errstate(all="ignore"):
         spans = [slice(start, start + _SPAN) for start in range(0, given.size, _SPAN)]
-        total = fold(take_logs, spans, np.add)
+        total = fold(take_logs, spans, operator.add)
     if 0 < total < math.inf:
         logs -= math.log(total)
     else:

@@ -253,9 +253,8 @@ class Solution(Summarised, Posterior):
             f"{self.relative_entropy:.6g}, effective size {self.effective_size:.6g} of "
             f"{form.matrix.k}"
         )
-        verdict = f"Certified to {self.certificate.worst:.0e} (tol {self.certificate.tol:g})."
         columns = ("constraint", "kind", "target", "achieved", "residual", "y")
-        return Table(title, columns, rows, (*self.notes, verdict))
+        return Table(title, columns, rows, (*self.notes, self.certificate.verdict))
 
     def _achieved(self) -> Array:
         return (self.form.matrix.centre + self.row_means) / self.form.unit

@@ -106,12 +106,13 @@ def extremes(block: Any, keep: Mask | None) -> Array:
 
 def triangle(block: Array, weights: Array, *, mean: Array, rows: Mask) -> Array:
     """R with ``R'R`` the weighted scatter of some rows, to twice the digits of the product."""
-    return np.linalg.qr(((block[rows] - mean[rows, None]) * np.sqrt(weights)).T, mode="r")
+    rooted = (block[rows] - mean[rows, None]) * np.sqrt(weights)
+    return np.asarray(np.linalg.qr(rooted.T, mode="r"))
 
 
 def merge_triangles(first: Array, second: Array) -> Array:
     """The `triangle` of two blocks together."""
-    return np.linalg.qr(np.vstack([first, second]), mode="r")
+    return np.asarray(np.linalg.qr(np.vstack([first, second]), mode="r"))
 
 
 def _moments(block: Any, weights: Array, order: int) -> tuple[Any, Array, Any]:

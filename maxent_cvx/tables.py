@@ -5,7 +5,7 @@ from __future__ import annotations
 import html
 import numbers
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,7 +17,7 @@ _CELL_STYLE = "padding:0.15em 0.7em;white-space:pre"
 
 @dataclass(frozen=True, repr=False)
 class Table:
-    """A titled table. ``table["column"]`` gives its values; ``to_dict`` feeds a data frame.
+    """A titled table. ``table["column"]`` gives its values; ``pd.DataFrame(table)`` works.
 
     Examples
     --------
@@ -42,6 +42,9 @@ class Table:
             raise KeyError(f"There is no column {column!r}; the columns are {self.columns}.")
         position = self.columns.index(column)
         return [row[position] for row in self.rows]
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        return (dict(zip(self.columns, row, strict=True)) for row in self.rows)
 
     def __len__(self) -> int:
         return len(self.rows)

@@ -60,3 +60,10 @@ def test_a_solution_shows_names_targets_and_multipliers():
     solution = mx.Problem().subject_to(heads=mx.mean([0, 1]) >= 0.75).solve()
     cells = [cell.text for cell in ET.fromstring(solution._repr_html_()).iter("td")]
     assert {"heads", ">= 0.75", "0.75", f"{-np.log(3):.6g}"} <= set(cells)
+
+
+def test_a_table_goes_straight_into_a_data_frame():
+    import pandas as pd
+
+    table = mx.Table("Shares", ("level", "share"), (("a", 0.25), ("b", 0.75)))
+    assert pd.DataFrame(table).to_dict("list") == {"level": ["a", "b"], "share": [0.25, 0.75]}

@@ -73,6 +73,8 @@ def worded(form: Form, ray: Array, *, on_boundary: bool = False) -> InfeasibleEr
             f"{rows} can be met only with zero weight on outcomes that the source gives weight, "
             "which makes the reversed relative entropy infinite."
         )
+    if form.notes:
+        message = " ".join([message, *form.notes, "You can state what is fixed, as with mean=."])
     ray = ray * unit
     return InfeasibleError(
         f"{message} {_REMEDY}",

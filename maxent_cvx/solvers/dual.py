@@ -120,7 +120,9 @@ class _Run:
             return self._solution(form, y, tilt, certify(form, self.terms, y, tilt, self.tol))
         matrix = form.matrix
         if start is None and self.order == sweep.FULL and matrix.can_centre and matrix.in_memory:
-            if matrix.entries > 50_000 and (sampled := starts.from_sample(form, self.terms)):
+            # A sample costs extra steps, which are slow if they go through CVXPY.
+            worthwhile = matrix.entries > (3_000_000 if self.terms.custom else 50_000)
+            if worthwhile and (sampled := starts.from_sample(form, self.terms)):
                 form, y, guess = sampled
         while True:
             outcome = self._descend(form, y, guess)
@@ -291,7 +293,7 @@ def unverified(
         "Raise the limit, pass a larger tol, or soften constraints that lie at the edge of what "
         "can be met."
         if solver == "NEWTON"
-        else "Use the default solver, or pass tighter options to this one."
+        else "Try another solver, or pass tighter options to this one."
     )
     if np.abs(y) @ verdict.scale * EPS > 0.1 * certificate.tol:
         remedy = "The multipliers are so large that rounding blurs w. Lower sigma, or raise tol."

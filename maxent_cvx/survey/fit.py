@@ -78,7 +78,8 @@ class RakeFit(Summarised):
             "{:.4g} to {:.4g}".format(*self.weight_range)
         )
         rows = tuple(report.level_rows(self._calibration))
-        return Table(title, report.COLUMNS, rows, tuple(report.notes(self._calibration)))
+        notes = (*report.notes(self._calibration), self.solution.certificate.verdict)
+        return Table(title, report.COLUMNS, rows, notes)
 
     def mean(
         self,

@@ -62,7 +62,7 @@ class Blend(Summarised, Posterior):
             f"Blend: relative entropy {self.relative_entropy:.6g}, effective size "
             f"{self.effective_size:.6g} of {self.weights.size}"
         )
-        notes = dict.fromkeys(note for part in self.solutions for note in part.notes)
+        notes = dict.fromkeys(note for part in self.solutions for note in part.form.notes)
         return Table(title, ("views", "share", "relative entropy"), tuple(rows), tuple(notes))
 
     __setstate__ = Solution.__setstate__

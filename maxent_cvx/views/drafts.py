@@ -92,7 +92,7 @@ class Draft:
             return self._values[label]
         if stated is None:
             value, holder = self.ledger.mean(values)
-            source = f"as {holder!r} requires" if holder else "as the other constraints imply"
+            source = f"as {holder!r} requires" if holder else "its value without this view"
         else:
             value, holder, source = float(stated), None, "as stated"
         if holder is None:
