@@ -64,6 +64,7 @@ _FRONT_ENDS = {
     "balance": ("entropy_balance",),
     "comparison": ("compare_solvers",),
     "continuous": ("ContinuousProblem", "NoMinimiserError"),
+    "lime": (),
     "plots": (),
     "survey": ("rake",),
     "views": ("blend", "correlation", "cvar", "quantile", "ranking", "variance", "volatility"),
