@@ -18,10 +18,10 @@ from .batch_steps import Proposal, rule_for
 from .newton import shorter, surplus
 from .watch import Watch
 
-# The numbers in one batch's largest array: enough to hide Python's share of each round.
+# About the numbers in one batch's data: enough to hide Python's share of each round.
 _BATCH_ENTRIES = 2**21
 # Below this, a second thread costs more in waiting than it saves.
-_SHARED_ENTRIES = 2**17
+_SHARED_ENTRIES = 2**20
 _MOST_ROUNDS = 150
 _MOST_BACKTRACKS = 20
 
@@ -105,7 +105,7 @@ def _descend(terms: Terms, rows: _Rows, tol: float, watch: Watch, answers: Answe
         # Judging has a fixed cost, so the first to arrive stand and wait for company.
         arrived |= ~(step.error > 0.3 * tol)
         last = not remaining or watch.remaining < 0
-        if not last and np.count_nonzero(arrived) < min(live.size / 2, live.size / 8 + 50):
+        if not last and np.count_nonzero(arrived) < min(0.8 * live.size, live.size / 8 + 80):
             continue
         leaving = arrived | last
         judged = _judged(terms, rows.only(leaving), y.T[leaving], at.logs[leaving], tol)
