@@ -135,6 +135,15 @@ def test_origin_units_and_constant_features_do_not_matter(p, in_lockstep):
         np.testing.assert_allclose(lime_weights(near, at, mx.Norm(p), sigma), expected, atol=1e-8)
 
 
+def test_lone_queries_in_very_mixed_units_stay_in_step(in_lockstep):
+    units = np.repeat([1e4, 1, 1e-4], [5, 3, 4])
+    neighbors, points = (part * units for part in cloud(12, 6, 12))
+    for near, point in zip(neighbors, points / 5, strict=True):
+        miss = lime_weights(near, point, sigma=1e3) @ near - point
+        # The entropy, at most log k, is all that can keep the miss from being the least possible.
+        assert miss @ miss - ((near - point) @ miss).min() < 0.01 * np.linalg.norm(miss) + 1e-3
+
+
 def test_queries_that_fall_out_of_step_are_finished_alone(monkeypatch):
     neighbors, points = cloud(6, 10, 3)
     expected = [by_cvxpy(*query, mx.Norm(1), 5) for query in zip(neighbors, points, strict=True)]

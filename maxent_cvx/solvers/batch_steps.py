@@ -192,14 +192,16 @@ class _Diamond(_Interior):
 class _Ball(Rule):
     """A trust-region step on ``||y / reach|| <= 1``. The state is the price of that bound."""
 
+    _priced = False
+
     def propose(self, hessian: Covariances, y: Array, miss: Array) -> Proposal:
         reach, price, bend = self.reach, self.state, self.reach**-2
-        if not y.any():
+        if not self._priced:
             # The price if the miss were an eigenvector.
             pull = miss * reach
             size = dot(pull, pull) + _TINY
             guess = np.sqrt(size) - dot(pull * reach, hessian.times(pull * reach)) / size
-            price = np.maximum(guess, 0.1 * np.sqrt(size))
+            price, self._priced = np.maximum(guess, 0.1 * np.sqrt(size)), True
         inverse = hessian.inverse(price * bend + LEAST_DAMPING * _metric(hessian, miss))
         # A step can be smaller than the rounding in y, so the radius is followed by its changes.
         spare = 1 - dot(y, y * bend)
@@ -222,8 +224,8 @@ class _Ball(Rule):
         direction -= (y + direction) * (excess / radius * ((self.state > 0) | (excess > 0)))
         gain = dot(direction, miss)
         curved = dot(direction, hessian.times(direction) + self.state * bend * direction)
-        # While the price is far out the move may not descend. Then only the price moves.
         error = curved + (rise * rate) ** 2
+        # While the price is far out the move may not descend. Then only the price moves.
         useful = (gain > 0.25 * curved) | (curved < 1e-10)
         return Proposal(
             np.where(useful, direction, 0.0), np.maximum(gain, curved / 2) * useful, error
