@@ -39,6 +39,9 @@ class Sums(NamedTuple):
 NONE, DIAGONAL, FULL = 0, 1, 2
 # Stands in for the shift of a block that the prior leaves empty.
 _LOWEST = -1e300
+# Larger temporaries are given back to the system and faulted in again; shorter rows are slow.
+_LARGEST_TEMPORARY = 2**16
+_SHORTEST_RUN = 4096
 
 
 def tilted(block: Any, log_prior: Any, out: Array | None, *, y: Array, order: int) -> Sums:
@@ -121,13 +124,21 @@ def _moments(block: Any, weights: Array, order: int) -> tuple[Any, Array, Any]:
     if order == DIAGONAL:
         second = _times(block * block if dense else _with_entries(block, block.data**2), weights)
     elif order == FULL and dense:
-        # A product with its own transpose takes BLAS half the work.
-        rooted = block * np.sqrt(weights)[..., None, :]
-        second = rooted @ rooted.mT
+        second = _scatter(block, np.sqrt(weights))
     elif order == FULL:
         scaled = _with_entries(block, block.data * np.repeat(weights, np.diff(block.indptr)))
         second = (scaled @ block.T).toarray()
     return np.add.reduce(weights, axis=-1), _times(block, weights), second
+
+
+def _scatter(block: Array, roots: Array) -> Array:
+    """``A diag(roots**2) A'``. A product with its own transpose takes BLAS half the work."""
+    m, n = block.shape[-2:]
+    if n > 2 * _SHORTEST_RUN and m * n > _LARGEST_TEMPORARY:
+        first, rest = np.s_[..., : n // 2], np.s_[..., n // 2 :]
+        return _scatter(block[first], roots[first]) + _scatter(block[rest], roots[rest])
+    rooted = block * roots[..., None, :]
+    return rooted @ rooted.mT
 
 
 def _times(block: Any, weights: Array) -> Array:
