@@ -19,6 +19,8 @@ class Cumulative:
     """The integral of a density from the first of some edges, between which it is smooth."""
 
     def __init__(self, log_density: Callable[[Array], Array], edges: Array) -> None:
+        # Powers of a sliver's width would underflow.
+        edges = edges[np.diff(edges, prepend=-np.inf) > 1e-20]
         places = np.arange((edges.size - 1) * _CELLS + 1) / _CELLS
         self.edges = np.unique(np.interp(places, np.arange(edges.size), edges))
         panel, widths = lobatto(_ORDER), np.diff(self.edges)

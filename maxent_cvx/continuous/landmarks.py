@@ -1,7 +1,7 @@
 """A first guess at location and scale, read from the features, the targets and the prior.
 
 The guess is the pair of points ``centre ± scale`` that comes nearest to having the moments asked
-for. Nothing rests on it but speed.
+for. Little rests on it but speed.
 """
 
 from __future__ import annotations
@@ -26,6 +26,8 @@ _SIZES = 10.0 ** np.concatenate(
 _SIGNED = np.concatenate([-_SIZES[::-1], [0], _SIZES])
 _GRID = np.linspace(0, 1, 129)
 _MOST_CANDIDATES = 6
+_FINE_SIZES = np.geomspace(1e-3, 1e7, 10_000)
+_MOST_PEAKS = 64
 
 Line = Callable[[Array], Array]
 
@@ -160,6 +162,10 @@ def _placed(
     modes = integrand.prior.modes(j)
     modes = axis.to_u(modes[(axis.low < modes) & (modes < axis.high)])
     marks = np.append(roots[stepped[owners]], modes)
+    if integrand.prior.function is not None and len(point) == 1:
+        peaks = _prior_peaks(log_prior, axis)
+        if peaks.size > (believed is not None):
+            marks = np.append(marks, peaks)
     return centre, max(scale, 1e-13 * abs(centre)), marks, bool(votes.size)
 
 
@@ -214,6 +220,22 @@ def _highest(function: Line, grid: Array, level: float) -> float:
     return peak
 
 
+def _prior_peaks(log_prior: Line, axis: Axis) -> Array:
+    """The prior's local maxima on a fine grid that owes nothing to the frame, unless it is wavy."""
+    x = np.concatenate([-_FINE_SIZES[::-1], _FINE_SIZES])
+    u = axis.to_u(x[(axis.low < x) & (x < axis.high)])
+    if not u.size:
+        return u
+    # Rounding keeps the noise on a plateau from counting as peaks.
+    levels = np.fmax(log_prior(u), -1e200).round(6)
+    steps = np.flatnonzero(np.diff(levels))
+    rises = levels[steps + 1] > levels[steps]
+    tops = np.flatnonzero(rises[:-1] & ~rises[1:])
+    if tops.size > _MOST_PEAKS:
+        return np.empty(0)
+    return np.array([_highest(log_prior, u[steps[i] : steps[i + 1] + 2], 0.1) for i in tops])
+
+
 def _prior_place(
     integrand: Integrand, axis: Axis, j: int, log_prior: Line, grid: Array
 ) -> tuple[float, float] | None:
@@ -241,7 +263,9 @@ def _scales(misses: Line, axis: Axis, centres: Array, targets: Array) -> Array:
     size = np.abs(values[..., _SIZES.size + 1 :]) + targets[..., None]
     crossed = (average * np.sign(at_centre)[..., None] < 0) & (np.abs(average) > 1e-15 * size)
     # The row whose root is the centre says nothing of the scale.
-    crossed &= (np.abs(at_centre) > 1e-13 * targets)[..., None]
+    x = axis.to_x(centres)
+    rounding = np.abs(misses(axis.to_u(x + 4 * np.spacing(x))) - at_centre)
+    crossed &= (np.abs(at_centre) > np.fmax(1e-13 * targets, rounding))[..., None]
     low, high = axis.limits
     crossed &= np.maximum(centres - low, high - centres)[:, None] > _SIZES
     return np.where(crossed.any(axis=2), _SIZES[crossed.argmax(axis=2)] / 1.3, np.nan)

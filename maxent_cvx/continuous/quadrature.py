@@ -7,7 +7,7 @@ can hide from a rule and from its refinement alike.
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -74,6 +74,11 @@ class Region:
     window: Array
     marks: Array
     chords: Array
+
+    def reaching(self, low: Array | float, high: Array | float) -> Region:
+        """This region, with its window widened to take in these ends."""
+        ends = np.minimum(self.window[:, 0], low), np.maximum(self.window[:, 1], high)
+        return replace(self, window=np.column_stack(ends))
 
 
 class Rule(NamedTuple):
@@ -154,7 +159,8 @@ class _Builder:
                 break
             line, left, right, rough = line[failed], left[failed], right[failed], rough[failed]
             cut = (left + right) / 2
-            if rough.any() and (depth or self.d == 1):
+            # A false break can shave off slivers for ever, so deep splits bisect every other time.
+            if rough.any() and (depth or self.d == 1) and (depth < 8 or depth % 2):
                 cut[rough], sharp = self._breaks(earlier[:, line[rough]], left[rough], right[rough])
                 breaks.append(np.array([line, cut])[:, rough][:, sharp])
             line, left, right = np.tile(line, 2), np.append(left, cut), np.append(cut, right)

@@ -16,6 +16,7 @@ from . import failures, proofs
 from .discrete import Discrete, bounded_rows, log_total
 from .integrand import Integrand, Tilted
 from .landmarks import FIRST_WINDOW, first_region
+from .oversights import overlooked
 from .quadrature import Region, Rule, adapted_rule
 from .tails import Rays, Tails
 
@@ -202,6 +203,9 @@ class _Search:
         nodes = Discrete(integrand, rule.t, rule.table, rule.log_weights)
         checked = nodes.judge(integrand.bounds, density, found, tol)
         if checked.certificate.ok and rule.complete and not tails.endless.any():
+            if (points := overlooked(integrand, region, density, rule, tol)).size:
+                self._include(points)
+                return None
             total = log_total(nodes.table[-1] + nodes.log_weights)
             return Fit(density, checked, region, rule.edges, total, {"iterations": self.iterations})
         if self.opened and nodes.judge(self.bounds, density, found, tol).certificate.ok:
@@ -217,6 +221,9 @@ class _Search:
                 )
         # A large miss means that the check found a new peak, which the next rule will have.
         near = checked.certificate.worst < 1e-3
+        if self.on_line or not near:
+            # The margin may hold the rest of a peak too narrow for the rays to see.
+            self.region = replace(self.region, window=region.window)
         self.failed_checks += near
         if near and self.failed_checks > self.on_line:
             self.accuracy /= 10
@@ -280,10 +287,9 @@ class _Search:
         self._reframe(nodes, error.weights, self.region.window)
 
     def _include(self, points: Array) -> None:
-        region = self.region
-        extent = np.column_stack([points.min(axis=1) - 0.5, points.max(axis=1) + 0.5])
+        region = self.region.reaching(points.min(axis=1) - 0.5, points.max(axis=1) + 0.5)
         marks = np.hstack([region.marks, points if self.on_line else points[:, :1]])
-        self.region = replace(region, window=_union(region.window, extent), marks=marks)
+        self.region = replace(region, marks=marks)
 
     def _learn_from(self, rule: Rule) -> None:
         """On a line, later rules only add panels, so no jump or peak is found twice."""
