@@ -77,3 +77,9 @@ def test_three_half_lines_of_unlike_scales():
     np.testing.assert_allclose(density.y, 1 / means, rtol=1e-7)
     with pytest.raises(ValueError, match="one dimension"):
         density.cdf(1)
+
+
+def test_normal_gamma_whose_product_feature_fades_at_an_end():
+    moments = mx.mean(lambda x, t: [t, np.log(t), t * x**2]) == [3, special.digamma(3), 1]
+    density = mx.ContinuousProblem([(None, None), (0, None)]).subject_to(moments).solve()
+    np.testing.assert_allclose(density.y, [1, -2.5, 0.5], rtol=1e-6)

@@ -74,3 +74,9 @@ def test_mass_within_rounding_of_a_shifted_end():
     targets = special.digamma([a, b]) - special.digamma(a + b) + np.log(2)
     density = mx.ContinuousProblem((5, 7)).subject_to(logs == targets).solve()
     np.testing.assert_allclose(density.y, [1 - a, 1 - b], rtol=1e-6)
+
+
+def test_a_curved_ridge_that_leaves_the_window_between_rays():
+    moments = mx.mean(lambda x, y: [x**2, (y - x**2) ** 2]) == [1, 0.1]
+    density = mx.ContinuousProblem([(None, None)] * 2).subject_to(moments).solve()
+    np.testing.assert_allclose(density.y, [0.5, 5], rtol=1e-6)

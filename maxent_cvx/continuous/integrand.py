@@ -88,7 +88,12 @@ class Integrand:
         for j, nodes, neighbours, share in corrections:
             beside = x[:, nodes]
             beside[j] = neighbours
-            change = (self.at(beside) - rounded[:, nodes]) * share
+            here = rounded[:, nodes]
+            rise = self.at(beside) - here
+            change = rise * share
+            # A feature that dies away like a power must stop at zero, not change sign.
+            fading = (rise[:-1] / here[:-1] > 0.1) & (change[:-1] / here[:-1] < -1) & (share < -1)
+            change[:-1][fading] = -here[:-1][fading]
             table[:, nodes] += np.where(np.isfinite(change), change, 0)
         table[-1] += log_slope
         # Past this, x * x overflows inside functions whose values still look finite.

@@ -43,7 +43,7 @@ def _on_line(
         return terms, panels, sums
 
     spans = (rule.edges[0], rule.edges[-1]), (-_LINE_REACH, _LINE_REACH)
-    marks = np.concatenate([rule.edges, *(np.linspace(*span, _PANELS) for span in spans)])
+    marks = np.concatenate([rule.edges, *(np.linspace(a, b, _PANELS) for a, b in spans)])
     wide = replace(region.reaching(-_LINE_REACH, _LINE_REACH), marks=marks[None])
     dense = adapted_rule(integrand, wide, density, _ORDER, tol / 10)
     terms, panels, sums = by_panel(dense)

@@ -27,7 +27,7 @@ _ROUGH_ORDER = 13
 # The default tolerance rises with the rounding in the features, but no further than this.
 _LOOSEST_TOL = 1e-6
 _MOST_ROUNDS = 60
-_MOST_FAILED_CHECKS = 6
+_MOST_FAILED_CHECKS = 5
 # The check covers this much more of t than the rule that was solved on.
 _MARGIN = 0.3
 _BOTH_WAYS = np.array([[-1.0, 1.0]])
@@ -73,6 +73,7 @@ class _Search:
         # The tails of the last solution. Once there is one, the problem is known to be feasible.
         self.tails: Tails | None = None
         self.failed_checks = self.failed_solves = self.iterations = 0
+        self.least_miss = math.inf
 
     def run(self) -> Fit:
         rule = self._first_rule()
@@ -219,15 +220,17 @@ class _Search:
                 raise failures.unattained(
                     integrand, row, self.opened[row], None if tails.endless[row] else moment
                 )
-        # A large miss means that the check found a new peak, which the next rule will have.
-        near = checked.certificate.worst < 1e-3
-        if self.on_line or not near:
-            # The margin may hold the rest of a peak too narrow for the rays to see.
-            self.region = replace(self.region, window=region.window)
-        self.failed_checks += near
-        if near and self.failed_checks > self.on_line:
+        # The margin may hold mass that the rays cannot see: a narrow peak, or a curved ridge.
+        self.region = replace(self.region, window=region.window)
+        # A large miss means that the check found a new peak, which the next rule will have. One
+        # that falls fast needs only more rounds.
+        miss = checked.certificate.worst
+        stalled = self.least_miss / 3 < miss < 1e-3
+        self.least_miss = min(miss, self.least_miss)
+        self.failed_checks += stalled
+        if stalled:
             self.accuracy /= 10
-        if checked.certificate.worst < 2 * tol:
+        if miss < 2 * tol:
             # The discrete solve may have stopped just inside the tolerance.
             self.settings["tol"] /= 2
         if self.failed_checks == _MOST_FAILED_CHECKS or not rule.complete:
