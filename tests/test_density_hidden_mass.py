@@ -80,3 +80,9 @@ def test_a_curved_ridge_that_leaves_the_window_between_rays():
     moments = mx.mean(lambda x, y: [x**2, (y - x**2) ** 2]) == [1, 0.1]
     density = mx.ContinuousProblem([(None, None)] * 2).subject_to(moments).solve()
     np.testing.assert_allclose(density.y, [0.5, 5], rtol=1e-6)
+
+
+def test_a_feature_that_cannot_be_followed_to_a_shifted_end_is_refused():
+    logs = mx.mean(lambda x: [np.log(x - 1), np.log(x - 1) ** 2])
+    with pytest.raises(mx.ConvergenceError, match="Shift x"):
+        mx.ContinuousProblem((1, None)).subject_to(logs == [0, 64]).solve()

@@ -62,6 +62,15 @@ def underflowed(x: Array) -> ConvergenceError:
     )
 
 
+def crowded_end(effect: float) -> ConvergenceError:
+    """Mass nearer an end than floating point can follow the features."""
+    return ConvergenceError(
+        "Some mass lies within rounding of an end of the support, where the features cannot be "
+        f"evaluated, and leaves the moments uncertain by {effect:.0e}. Shift x to put that end at "
+        "zero, or pass a larger tol."
+    )
+
+
 def on_edge() -> ConvergenceError:
     """Refinement that finds neither a density nor a proof."""
     return ConvergenceError(

@@ -64,11 +64,12 @@ class Integrand:
         table[-1] = self.prior(x)
         return table
 
-    def in_frame(self, frame: Frame, t: Array) -> Array:
+    def in_frame(self, frame: Frame, t: Array, standoff: float = 1.0) -> Array:
         """The table at points of a frame, with the prior as a density in t.
 
         A node may fall between two floats, or nearer an end than any. Its values are then
         taken on a line through two floats, in u, which is exact for a logarithm at that end.
+        ``standoff`` multiplies the distance of those floats from the end.
         """
         x, corrections = np.empty_like(t), []
         log_slope = np.log(np.cosh(t) * frame.factor.diagonal()[:, None]).sum(axis=0)
@@ -76,7 +77,7 @@ class Integrand:
             centre, scale = frame.centre[j], frame.factor[j, j]
             if axis.warped:
                 log_slope += axis.log_slope(centre + offset)
-            x[j], neighbours = _floats_around(axis, centre, offset, scale)
+            x[j], neighbours = _floats_around(axis, centre, offset, scale, standoff)
             if neighbours is not None:
                 u = axis.to_u(x[j])
                 miss, step = offset - (u - centre), axis.to_u(neighbours) - u
@@ -102,7 +103,9 @@ class Integrand:
         return table
 
 
-def _floats_around(axis: Axis, centre: float, offset: Array, scale: float) -> tuple[Array, Any]:
+def _floats_around(
+    axis: Axis, centre: float, offset: Array, scale: float, standoff: float
+) -> tuple[Array, Any]:
     """The float for each node, and a neighbour of it, or None if rounding cannot matter."""
     u = centre + offset
     if not axis.warped:
@@ -114,7 +117,7 @@ def _floats_around(axis: Axis, centre: float, offset: Array, scale: float) -> tu
     usual = axis.nearest_end(np.array(centre))[2]
     # Features lose their digits in the last few thousand floats before an end.
     least = np.maximum(2 * np.spacing(np.abs(end)), 1e-12 * np.minimum(np.abs(end), usual))
-    least = np.maximum(least, 1e-130)
+    least = standoff * np.maximum(least, 1e-130)
     x = end + inward * np.maximum(distance, least)
     return x, x + inward * np.where(distance < least, 3 * least, 2 * np.spacing(np.abs(x)))
 

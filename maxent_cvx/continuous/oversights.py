@@ -1,4 +1,4 @@
-"""A last search for mass that two rules both passed over, such as a narrow or distant peak."""
+"""Errors that two rules can share: a peak that both pass over, and mass that no float reaches."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from ..inputs import Array
+from .coordinates import Frame
 from .integrand import Integrand, Tilted
 from .proofs import cloud
 from .quadrature import Region, Rule, adapted_rule
@@ -30,15 +31,27 @@ def overlooked(
     return t[:, heaviest[logs[heaviest] > np.log(tol)]]
 
 
+def end_effect(integrand: Integrand, frame: Frame, density: Tilted, rule: Rule) -> float:
+    """How much the integrals rest on where features start to be extrapolated towards an end."""
+    if not any(axis.warped for axis in frame.axes):
+        return 0.0
+    moved = rule._replace(table=integrand.in_frame(frame, rule.t, standoff=30))
+    return float(np.abs((_terms(density, moved) - _terms(density, rule)).sum(axis=1)).max())
+
+
+def _terms(density: Tilted, rule: Rule) -> Array:
+    """Each node's share of the mass, and of each standardised moment."""
+    logs, features = density.evaluate(rule.table)
+    return np.asarray(np.vstack([np.ones_like(logs), features]) * np.exp(logs + rule.log_weights))
+
+
 def _on_line(
     integrand: Integrand, region: Region, density: Tilted, rule: Rule, tol: float
 ) -> Array:
     """The edges of a far denser rule, wherever it disagrees with one of this rule's panels."""
 
     def by_panel(one: Rule) -> tuple[Array, Array, Array]:
-        logs, features = density.evaluate(one.table)
-        terms = np.vstack([np.ones_like(logs), features]) * np.exp(logs + one.log_weights)
-        panels = np.searchsorted(rule.edges, one.t[0])
+        terms, panels = _terms(density, one), np.searchsorted(rule.edges, one.t[0])
         sums = np.array([np.bincount(panels, row, rule.edges.size + 1) for row in terms])
         return terms, panels, sums
 

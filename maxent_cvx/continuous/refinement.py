@@ -16,7 +16,7 @@ from . import failures, proofs
 from .discrete import Discrete, bounded_rows, log_total
 from .integrand import Integrand, Tilted
 from .landmarks import FIRST_WINDOW, first_region
-from .oversights import overlooked
+from .oversights import end_effect, overlooked
 from .quadrature import Region, Rule, adapted_rule
 from .tails import Rays, Tails
 
@@ -207,6 +207,9 @@ class _Search:
             if (points := overlooked(integrand, region, density, rule, tol)).size:
                 self._include(points)
                 return None
+            effect = end_effect(integrand, region.frame, density, rule)
+            if effect > max(tol, _LOOSEST_TOL):
+                raise failures.crowded_end(effect)
             total = log_total(nodes.table[-1] + nodes.log_weights)
             return Fit(density, checked, region, rule.edges, total, {"iterations": self.iterations})
         if self.opened and nodes.judge(self.bounds, density, found, tol).certificate.ok:
