@@ -145,3 +145,26 @@ def test_shares_whose_total_is_off_by_rounding_are_met(excess):
 def test_shares_whose_total_is_off_by_more_are_refused():
     with pytest.raises(mx.InfeasibleError):
         mx.Problem().subject_to(mx.mean(np.eye(3)) == [0.2, 0.3, 0.5 + 1e-7]).solve()
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_reversed_answer_that_lifts_a_tiny_source(seed):
+    rng = np.random.default_rng(seed)
+    A, w = rng.normal(size=(6, 40)), rng.dirichlet(np.ones(40))
+    scores = rng.normal(size=6) @ A
+    source = w * (scores - scores.min() + 1e-12)
+    solution = mx.ReverseProblem.from_arrays(A, A @ w, source).solve()
+    assert_allclose(solution.weights, w, atol=1e-8)
+
+
+@pytest.mark.parametrize("p", [2, 3])
+def test_a_constant_row_uses_up_part_of_a_tolerance(p):
+    radius = np.linalg.norm([3e-5, 4e-5], p)
+    near = (mx.mean([[0, 0], [0, 1]]) == [3e-5, 0.75]).within(mx.Norm(p), radius)
+    assert mx.Problem().subject_to(near).solve().weights[1] == pytest.approx(0.75 - 4e-5, abs=1e-9)
+
+
+@pytest.mark.parametrize("target", [1e-20, 1e-50, 1e-100])
+def test_a_tiny_probability_is_met_in_relative_terms(target):
+    solution = mx.Problem.from_arrays([[0, 1]], [target]).solve()
+    assert solution.y[0] == pytest.approx(-np.log(target))

@@ -23,7 +23,7 @@ def pooled(form: Form, reach: Array) -> tuple[Divergence, Matrix]:
     """A divergence and matrix with nearly the form's dual wherever ``|y| <= reach``."""
     divergence: Any = form.divergence
     if isinstance(divergence, ReversedEntropy):
-        divergence = replace(divergence, anchor=0.0, stiffness=_STIFF)
+        divergence = replace(divergence, anchor=None, stiffness=_STIFF)
     rows = np.array([form.matrix.scores(axis) for axis in np.eye(reach.size)])
     if form.matrix.k <= _MOST_OUTCOMES:
         return divergence, Matrix([rows])

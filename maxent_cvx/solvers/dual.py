@@ -151,7 +151,9 @@ class _Run:
                 return self.form, np.zeros_like(y)
             falling = decrement < 0.4 * best
             value = 0.0 if falling else self._dual_value(point)
-            idle = 0 if falling or value < lowest - 1e-10 * (1 + abs(value)) else idle + 1
+            # Toward a tiny probability, each step takes only a constant share off the decrement.
+            gaining = decrement < 0.7 * best or value < lowest - 1e-10 * (1 + abs(value))
+            idle = 0 if gaining else idle + 1
             slow, blind = slow + (not falling), blind + point.blind
             best, lowest = min(best, decrement), min(lowest, value)
             near = point.residual <= max(tol, goal) or (idle >= 2 and point.residual <= 1e3 * tol)
@@ -209,6 +211,10 @@ class _Run:
     def _remedy(self, point: Iterate) -> Solution | Proof | tuple[Form, Array] | None:
         if proof := self.hull.examine(point.y, point.direction, point.tilt.weights):
             return (proof.emptied is None and self._despite_rounding(point)) or proof
+        divergence = point.form.divergence
+        if point.decrement > 1e-3 and (eased := divergence.eased(point.tilt)) is not divergence:
+            self.form = replace(self.form, divergence=eased)
+            return replace(point.form, divergence=eased), point.y
         y = None
         if not self.hull.hard.all() and not self.jumped:
             y = starts.past_pressed_rows(point, self.terms, self.hull.pressed)

@@ -145,6 +145,13 @@ class _Model:
         self.low, self.high = low, high
         # m times the diagonal bounds any covariance, as the envelope requires.
         self.metric = (y.shape[-1] + 1) * curvature.diagonal(hessian)
+        for block, ball in terms.balls:
+            # Any larger metric will do, and a point far from the ball would lose its digits.
+            rows = block.rows
+            size = block.sigma or ball.dual_norm(y[..., rows])[..., None]
+            miss = np.maximum(np.maximum(low, -high)[..., rows], 0) / ball.row_weights
+            floor = np.divide(1e-3 * miss, size, out=np.zeros_like(miss), where=size > 0)
+            self.metric[..., rows] = np.maximum(self.metric[..., rows], floor)
         self.root = np.sqrt(self.metric)
         self.scaled = hessian / (self.root[..., None] * self.root[..., None, :])
 
