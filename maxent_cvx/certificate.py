@@ -128,18 +128,25 @@ class RowFigures(NamedTuple):
 
 
 def certify(
-    form: Form, terms: Terms, y: Array, tilt: Tilt, tol: float, weights: Array | None = None
+    form: Form,
+    terms: Terms,
+    y: Array,
+    tilt: Tilt,
+    tol: float,
+    weights: Array | None = None,
+    *,
+    quick: bool = False,
 ) -> Verdict:
-    """Judge the weights of ``tilt``, which was taken at ``y``, or else the weights given."""
+    """Judge the weights of ``tilt``, which was taken at ``y``, or else the weights given.
+
+    With ``quick``, the scales of a large matrix's rows come from a part of its outcomes. That
+    understates them, so the test is stricter.
+    """
     matrix, divergence = form.matrix, form.divergence
-    parts = [1]
     if weights is None:
         weights = used = tilt.weights
         mean, outside, form_gap = tilt.mean, 0.0, 0.0
         value = -tilt.value - float(y @ mean)
-        if matrix.entries > _LARGE and matrix.can_centre and not terms.custom:
-            # An eighth of the outcomes understates each scale, which only makes the test stricter.
-            parts = [8, 1]
         distance = abs(float(weights.sum()) - 1) + tilt.defect
     else:
         if isinstance(divergence, ReversedEntropy):
@@ -155,17 +162,14 @@ def certify(
         mean, value = matrix.sums(used).first, divergence.value(used)
         form_gap = value + float(y @ mean) + tilt.value
     hard = form.hard if any(block.sigma for block in form.blocks) else True
-    for part in parts:
-        spread = matrix.reduce(sweep.deviations, np.add, used, mean=mean, part=part)
-        scale = row_scale(spread, mean + matrix.centre, matrix.rounding, tol)
-        rows = judge_rows(terms, hard, y, *form.room(mean), scale, value, tol, form_gap)
-        certificate = Certificate(
-            distance, max(float(rows.feasibility), float(outside)), float(rows.complementarity),
-            float(rows.subgradient), float(rows.dual_norm), float(rows.gap), tol,
-            divergence.form_name,
-        )  # fmt: skip
-        if part == 1 or certificate.ok:
-            break
+    part = 8 if quick and matrix.entries > _LARGE and matrix.can_centre and not terms.custom else 1
+    spread = matrix.reduce(sweep.deviations, np.add, used, mean=mean, part=part)
+    scale = row_scale(spread, mean + matrix.centre, matrix.rounding, tol)
+    rows = judge_rows(terms, hard, y, *form.room(mean), scale, value, tol, form_gap)
+    certificate = Certificate(
+        distance, max(float(rows.feasibility), float(outside)), float(rows.complementarity),
+        float(rows.subgradient), float(rows.dual_norm), float(rows.gap), tol, divergence.form_name,
+    )  # fmt: skip
     return Verdict(certificate, weights, mean, scale, float(value), float(value + rows.charge))
 
 

@@ -10,6 +10,8 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from .threads import fold, product
+
 # Always float64, which NumPy's annotations lose track of.
 Array = NDArray[Any]
 Mask = NDArray[np.bool_]
@@ -106,11 +108,20 @@ def check_finite_rows(rows: Any, what: str) -> None:
     if type(rows) is np.ndarray and rows.size <= BLOCK_ENTRIES and np.isfinite(rows).all():
         return
     with np.errstate(all="ignore"):
-        sums = rows.sum(axis=1) if is_dask(rows) else rows @ np.ones(rows.shape[1], rows.dtype)
+        sums = _row_sums(rows) if isinstance(rows, np.ndarray) else rows.sum(axis=1)
     # A sum that is not finite only marks a suspect: finite entries can overflow.
     for index in np.flatnonzero(~np.isfinite(np.asarray(sums))):
         row = rows.tocsr()[[index]].toarray()[0] if is_sparse(rows) else rows[index]
         as_floats(row, f"{what}, row {index}," if rows.shape[0] > 1 else what)
+
+
+def _row_sums(rows: Array) -> Array:
+    """On our own threads: BLAS's would go on spinning, and slow the sweeps that follow."""
+    m, k = rows.shape
+    width = max(4 * BLOCK_ENTRIES // m, 1024)
+    ones = np.ones(width, rows.dtype)
+    starts = range(0, k, width)
+    return fold(lambda j: product(rows[:, j : j + width], ones[: k - j]), starts, np.add)
 
 
 def positive_number(value: Any, what: str, *, allow_zero: bool = False) -> float:

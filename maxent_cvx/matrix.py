@@ -15,6 +15,9 @@ from .threads import fold
 
 T = TypeVar("T")
 
+# Entries to a block. Smaller ones fit a faster cache, but threads then queue for the interpreter.
+_SWEPT_AT_ONCE = 2 * BLOCK_ENTRIES
+
 
 class Matrix:
     """Rows from several arrays, seen as one float64 matrix less a centre.
@@ -51,8 +54,8 @@ class Matrix:
     @property
     def spans(self) -> list[slice]:
         """The outcomes of each block."""
-        count = -(-self.k // max(BLOCK_ENTRIES // max(self.m, 4), 1024))
-        count += count % 2 if count > 1 else 0
+        count = -(-self.k // max(_SWEPT_AT_ONCE // max(self.m, 4), 1024))
+        count += count % 2 if self.entries > BLOCK_ENTRIES and self.k > 1 else 0
         return [slice(self.k * i // count, self.k * (i + 1) // count) for i in range(count)]
 
     @cached_property

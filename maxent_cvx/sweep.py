@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .inputs import Array, Mask
+from .threads import product
 
 
 class Sums(NamedTuple):
@@ -77,8 +78,7 @@ def covariance_product(block: Any, weights: Array, *, v: Array, level: float) ->
     scores = v @ block
     scores -= level
     scores *= weights
-    product: Array = block @ scores
-    return product
+    return _times(block, scores)
 
 
 def deviations(block: Any, weights: Array, *, mean: Array, part: int = 1) -> Array:
@@ -138,12 +138,17 @@ def _scatter(block: Array, roots: Array) -> Array:
         first, rest = np.s_[..., : n // 2], np.s_[..., n // 2 :]
         return _scatter(block[first], roots[first]) + _scatter(block[rest], roots[rest])
     rooted = block * roots[..., None, :]
-    return rooted @ rooted.mT
+    # Unlike ``@``, np.dot lets other threads run.
+    return np.asarray(np.dot(rooted, rooted.T) if block.ndim == 2 else rooted @ rooted.mT)
 
 
 def _times(block: Any, weights: Array) -> Array:
-    product: Array = block @ weights if weights.ndim == 1 else np.matvec(block, weights)
-    return product
+    result: Array
+    if weights.ndim > 1:
+        result = np.matvec(block, weights)
+    else:
+        result = product(block, weights) if isinstance(block, np.ndarray) else block @ weights
+    return result
 
 
 def _with_entries(block: Any, entries: Array) -> Any:

@@ -11,7 +11,11 @@ from contextlib import contextmanager
 from functools import cache, reduce
 from typing import Any, TypeVar
 
+import numpy as np
+
 T = TypeVar("T")
+
+_WORTH_SHARING = 10_000
 
 _lock = threading.Lock()
 _holders = 0
@@ -52,6 +56,22 @@ def serial_blas() -> Iterator[None]:
             _holders -= 1
             if not _holders:
                 _limit.restore_original_limits()
+
+
+def product(matrix: Any, vector: Any) -> Any:
+    """``matrix @ vector``, letting other threads run meanwhile.
+
+    NumPy's ``@`` holds the interpreter lock unless the result has over 500 entries. ``np.dot``
+    always lets go, but it copies a strided matrix, so that is cut into a stack of narrow ones.
+    """
+    m, n = matrix.shape
+    if matrix.flags.forc or m * n < _WORTH_SHARING or n <= 500:
+        return np.dot(matrix, vector)
+    count = 500 // m + 1
+    end = n - n % count
+    stack = matrix[:, :end].reshape(m, count, -1).swapaxes(0, 1)
+    pieces = np.matvec(stack, vector[:end].reshape(count, -1))
+    return np.add.reduce(pieces) + matrix[:, end:] @ vector[end:]
 
 
 def fold(work: Callable[[Any], T], items: Sequence[Any], merge: Callable[[T, T], T]) -> T:

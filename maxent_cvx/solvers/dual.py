@@ -171,7 +171,8 @@ class _Run:
                 if renewed is not point.form.divergence and lagging and self._may_step():
                     self.steps += 1
                     return replace(point.form, divergence=renewed), point.y
-                verdict = certify(point.form, self.terms, point.y, point.tilt, tol)
+                # While steps gain so much, one more costs less than a thorough check.
+                verdict = certify(point.form, self.terms, point.y, point.tilt, tol, quick=falling)
                 if verdict.certificate.ok:
                     return self._hidden_face(point, verdict) or self._solution(
                         point.form, point.y, point.tilt, verdict
