@@ -7,13 +7,13 @@ from .analysis.penalties import RowSets
 from .analysis.sensitivity import Sensitivity
 from .certificate import Certificate
 from .constraints import Constraint
+from .display.tables import Table
 from .distortions import Custom, Distortion, Huber, Norm, Squared
 from .errors import ConvergenceError, InfeasibleError
 from .moments import Moment, mean, probability
 from .paths.path import Path
 from .problem import Problem, ReverseProblem
 from .solution import Solution, Status
-from .tables import Table
 
 if TYPE_CHECKING:
     from .balance import entropy_balance

@@ -53,12 +53,12 @@ class Builder(ABC):
         return problem
 
     def __repr__(self) -> str:
-        from .display import problem_text
+        from .display.problems import problem_text
 
         return problem_text(self)
 
     def _repr_latex_(self) -> str | None:
-        from .display import problem_latex
+        from .display.problems import problem_latex
 
         return problem_latex(self)
 

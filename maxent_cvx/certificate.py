@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import sweep
+from .display.tables import Summarised, Table
 from .distortions import Norm
 from .divergences import ReversedEntropy, Tilt
 from .form import Form
 from .inputs import Array, Mask
-from .tables import Summarised, Table
+from .kernels import sweep
 from .terms import Terms
 
 DEFAULT_TOL = 1e-9

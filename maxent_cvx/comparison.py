@@ -9,12 +9,12 @@ from functools import cache
 from typing import Any
 
 from .certificate import UNPOLISHED_TOL, Certificate
+from .display.tables import Summarised, Table
 from .errors import ConvergenceError, InfeasibleError
 from .inputs import positive_number
 from .problem import CONIC_SOLVERS, BaseProblem, Problem
 from .solution import Solution
 from .solvers.watch import Watch
-from .tables import Summarised, Table
 
 SOLVERS = (*CONIC_SOLVERS, "NEWTON")
 _FIGURES = tuple(f.name for f in fields(Certificate) if f.name not in ("tol", "form"))
@@ -152,7 +152,7 @@ def compare_solvers(
     tol = positive_number(tol, "tol")
     # A malformed problem is the caller's error and not a solver's, so it is raised here.
     if (form := problem.form).extras:
-        from .solvers.rules import Rules
+        from .solvers.conic.rules import Rules
 
         Rules(form.extras, form.matrix.k, rescale=False)
     runs = (_run(problem, name, tol, settings.get(name, {})) for name in dict.fromkeys(names))
@@ -160,9 +160,9 @@ def compare_solvers(
 
 
 def _run(problem: BaseProblem, solver: str, tol: float, options: dict[str, Any]) -> SolverRun:
-    from .solvers import conic
+    from .solvers.conic import route
 
-    if solver != "NEWTON" and not conic.installed(solver):
+    if solver != "NEWTON" and not route.installed(solver):
         return SolverRun(solver, "not installed", message=f"Install the {solver.lower()} package.")
     _warm_up(solver)
     details: dict[str, Any] = {}
@@ -172,8 +172,8 @@ def _run(problem: BaseProblem, solver: str, tol: float, options: dict[str, Any])
             solution = problem.solve(solver, **options)
         else:
             watch = Watch(options.pop("time_limit", None))
-            answer, details = conic.raw_answer(problem.form, solver, False, watch, options)
-            solution = conic.concluded(problem.form, solver, answer, details, tol, False)
+            answer, details = route.raw_answer(problem.form, solver, False, watch, options)
+            solution = route.concluded(problem.form, solver, answer, details, tol, False)
         status, certificate = solution.status.value, solution.certificate
         details |= solution.details
     except InfeasibleError as error:

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from . import curvature, sweep
 from .inputs import EPS, Array, Mask
-from .matrix import Matrix
+from .kernels import curvature, sweep
+from .kernels.matrix import Matrix
 
 if TYPE_CHECKING:
     import cvxpy as cp

@@ -12,7 +12,7 @@ from .constraints import Constraint
 from .distortions import Distortion, Norm
 from .divergences import Divergence
 from .inputs import Array, Mask
-from .matrix import Matrix, stack
+from .kernels.matrix import Matrix, stack
 
 # Squares of entries outside this range could overflow or vanish.
 _SAFE_SIZE = 1e100

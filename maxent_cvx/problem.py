@@ -36,7 +36,7 @@ from .solvers import dual
 from .solvers.watch import Watch
 
 if TYPE_CHECKING:
-    from .solvers.model import CvxpyModel
+    from .solvers.conic.model import CvxpyModel
 
 CONIC_SOLVERS = ("CLARABEL", "ECOS", "SCS")
 
@@ -174,7 +174,7 @@ class BaseProblem(Builder):
 
         With ``elastic``, soft ``Norm(1)`` blocks take the corrected elastic form (17).
         """
-        from .solvers.model import CvxpyModel
+        from .solvers.conic.model import CvxpyModel
 
         return CvxpyModel(self.form, elastic=elastic)
 
@@ -217,9 +217,9 @@ class BaseProblem(Builder):
             name = "CLARABEL" if extras else "NEWTON"
         bound = self._tolerance(tol, polished=polish or name == "NEWTON")
         if name != "NEWTON":
-            from .solvers import conic
+            from .solvers.conic import route
 
-            return lambda form, *_: conic.solve(form, name, bound, polish, watch, options)
+            return lambda form, *_: route.solve(form, name, bound, polish, watch, options)
         if extras:
             raise ValueError(
                 f"Newton's method takes only moment constraints, and {next(iter(extras))!r} "

@@ -15,11 +15,11 @@ from .analysis import multipliers, new_outcomes, penalties
 from .analysis.ratio_bound import ratio_bound
 from .analysis.sensitivity import Sensitivity
 from .certificate import Certificate, Verdict
+from .display.tables import Summarised, Table
 from .divergences import Tilt
 from .form import Form
 from .inputs import Array, Mask, frozen
 from .posterior import Posterior
-from .tables import Summarised, Table
 
 _MOST_ROWS_FOR_RANK = 2000
 

@@ -52,7 +52,13 @@ def test_one_row_at_fault_gives_its_range(support, mean):
 
 @pytest.mark.parametrize(
     ("support", "targets"),
-    [((0, 1), [0.5, 0.25]), ((0, 1), [0]), ((0, 1), [0.3, 0.3]), (LINE, [0.3, 0.09])],
+    [
+        ((0, 1), [0.5, 0.25]),
+        ((0, 1), [0]),
+        ((0, 1), [0.3, 0.3]),
+        ((0, 1), [0.7, 0.7]),
+        (LINE, [0.3, 0.09]),
+    ],
 )
 def test_moments_of_point_masses_have_no_density(support, targets):
     with pytest.raises(mx.InfeasibleError, match="point masses"):

@@ -10,9 +10,9 @@ import polars as pl
 import pyarrow as pa
 import pytest
 
-from maxent_cvx.categories import encoded
-from maxent_cvx.estimates import Estimate
-from maxent_cvx.frames import Frame
+from maxent_cvx.tabular.categories import encoded
+from maxent_cvx.tabular.estimates import Estimate
+from maxent_cvx.tabular.frames import Frame
 
 
 def holders(values, pandas_types, polars_types):

@@ -13,7 +13,8 @@ from scipy.special import expit, softmax
 
 import maxent_cvx as mx
 from maxent_cvx.lime import lime_weights
-from maxent_cvx.solvers import batch, dual
+from maxent_cvx.solvers import dual
+from maxent_cvx.solvers.lockstep import batch
 
 POWERS = [1, 1.5, 2, 3, np.inf]
 

@@ -168,3 +168,12 @@ def test_a_constant_row_uses_up_part_of_a_tolerance(p):
 def test_a_tiny_probability_is_met_in_relative_terms(target):
     solution = mx.Problem.from_arrays([[0, 1]], [target]).solve()
     assert solution.y[0] == pytest.approx(-np.log(target))
+
+
+@pytest.mark.parametrize(("k", "m"), [(100_000, 3), (400_000, 4), (900_000, 9)])
+def test_a_long_full_set_of_indicators(k, m):
+    """Sums of so many equal terms are off by 1e-13, along the redundant direction too."""
+    levels, shares = np.arange(k) % m, np.random.default_rng(0).dirichlet(np.ones(m))
+    solution = mx.Problem().subject_to(mx.mean(np.eye(m, dtype=bool)[levels]) == shares).solve()
+    assert_allclose(np.bincount(levels, solution.weights), shares, rtol=1e-8)
+    assert solution.y_unique is False

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from .. import curvature, sweep
 from ..divergences import BoundedEntropy, ReversedEntropy
 from ..inputs import Array, Mask
+from ..kernels import curvature, sweep
 
 if TYPE_CHECKING:
     from ..solution import Solution
@@ -110,7 +110,7 @@ def dependence(solution: Solution, rows: Mask, outcomes: Mask) -> Dependence:
         # The scatter has half the digits needed to tell nearly redundant rows from redundant.
         factor = matrix.reduce(
             sweep.triangle, sweep.merge_triangles, weights, mean=0 * mean, rows=rows
-        )
+        )[1:, 1:]
         _, values, transposed = np.linalg.svd(factor / spread[rows])
         vectors, null = transposed.T, np.pad(values, (0, len(scaled) - values.size)) <= 1e-12
     basis = np.zeros((rows.size, null.sum()))

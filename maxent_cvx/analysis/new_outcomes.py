@@ -10,7 +10,7 @@ import numpy as np
 from ..divergences import BoundedEntropy, ReversedEntropy
 from ..form import Block
 from ..inputs import Array, Mask, check_finite_rows, in_label_order, shared_index
-from ..matrix import Matrix, stack
+from ..kernels.matrix import Matrix, stack
 from ..moments import Moment, mean
 from .multipliers import dependence
 from .ratio_bound import shared_limits

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .. import curvature, sweep
+from ..display.tables import Summarised, Table
 from ..divergences import ReversedEntropy
 from ..inputs import Array, frozen
-from ..tables import Summarised, Table
+from ..kernels import curvature, sweep
 from ..terms import Terms
 from .multipliers import leeway
 

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..categories import Categories, listing
-from ..frames import Frame, is_name, reads_as_number
 from ..inputs import Array, frozen
+from ..tabular.categories import Categories, listing
+from ..tabular.frames import Frame, is_name, reads_as_number
 from .groups import Groups
 
 MOST_TERMS = 2000

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from ..estimates import Estimate
-from ..frames import Frame, name_of
+from ..display.tables import Summarised, Table
 from ..inputs import Array
 from ..problem import Problem
 from ..solution import Solution, Status
-from ..tables import Summarised, Table
+from ..tabular.estimates import Estimate
+from ..tabular.frames import Frame, name_of
 from ..threads import serial_blas
 from .features import Features
 from .groups import NAMES, Groups

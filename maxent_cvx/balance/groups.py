@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..categories import listing, plain
-from ..frames import Frame
 from ..inputs import Array
+from ..tabular.categories import listing, plain
+from ..tabular.frames import Frame
 
 CONTROL, TREATED = 0, 1
 NAMES = ("control", "treated")

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .. import sweep
 from ..inputs import Array, Mask
-from ..matrix import Matrix
+from ..kernels import sweep
+from ..kernels.matrix import Matrix
 from .groups import Groups
 
 # Directions with less than this share of the terms' variance are collinear.

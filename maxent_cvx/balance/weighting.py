@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from ..categories import listing
 from ..constraints import Constraint
 from ..errors import InfeasibleError
-from ..frames import Frame, is_name
 from ..inputs import Array, frozen
 from ..problem import Problem
+from ..tabular.categories import listing
+from ..tabular.frames import Frame, is_name
 from ..threads import serial_blas
 from .features import Features, column_names, expanded
 from .fit import BalanceFit

@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..certificate import DEFAULT_TOL, Certificate
+from ..display.tables import Summarised, Table
 from ..inputs import Array, as_real
 from ..solution import Status
-from ..tables import Summarised, Table
 from .failures import NoMinimiserError
 from .functions import as_pairs
 from .integrand import Integrand

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..builder import Builder
 from ..constraints import Constraint
-from ..display import density_setting, problem_latex, problem_text
+from ..display.problems import density_setting, problem_latex, problem_text
 from ..inputs import positive_number
 from ..moments import Moment
 from .density import Density

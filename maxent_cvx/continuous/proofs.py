@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .. import sweep
 from ..errors import InfeasibleError
 from ..inputs import Array
+from ..kernels import sweep
 from ..solvers.conflicts import worded
 from ..solvers.rays import Hull
 from .discrete import Discrete
@@ -62,6 +62,7 @@ def examine(
     table = integrand.in_frame(region.frame, points)
     witnesses = Discrete(integrand, points, table, np.zeros(table.shape[1]))
     form = witnesses.problem(bounds).form
+    ray = _levelled(ray, table[:, : minima.shape[1]])
     proof = Hull(form, sweep.FULL).check(ray / form.unit)
     least = minima[:, score(minima).argmin(), None]
     x = region.frame.to_x(least)
@@ -82,6 +83,19 @@ def examine(
     if enough.size:
         least = rays.t[:, enough[np.abs(rays.t[:, enough]).max(axis=0).argmin()], None]
     return Objection(least, 0 * ray)
+
+
+def _levelled(ray: Array, minima: Array) -> Array:
+    """Take out the rounding that keeps a ray from touching the hull at several points at once."""
+    features, used = minima[:-1, usable(minima)], ray != 0
+    scores, size = ray @ features, np.abs(ray) @ np.abs(features)
+    tied = features[used][:, scores <= scores.min(initial=np.inf) + 1e-11 * size.max(initial=0)]
+    steps = (tied - tied[:, :1]).T * ray[used]
+    change = np.linalg.lstsq(steps, steps.sum(axis=1), rcond=1e-6)[0]
+    if np.abs(change).max(initial=0) < 1e-10:
+        ray = ray.copy()
+        ray[used] *= 1 - change
+    return ray
 
 
 def _far_and_wide(region: Region) -> Array:

@@ -14,8 +14,9 @@ from ..divergences import RelativeEntropy
 from ..errors import ConvergenceError
 from ..form import Block, Form
 from ..inputs import Array, as_floats, as_real, as_table, positive_number
-from ..matrix import Matrix
-from ..solvers import batch, dual
+from ..kernels.matrix import Matrix
+from ..solvers import dual
+from ..solvers.lockstep import batch
 from ..solvers.watch import Watch
 from ..terms import Terms
 from ..threads import fold

@@ -14,12 +14,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import curvature, sweep
 from ..analysis.penalties import with_sigma
 from ..certificate import Verdict, row_scale
 from ..divergences import RelativeEntropy, Tilt
 from ..form import Block, Form
 from ..inputs import Array
+from ..kernels import curvature, sweep
 from ..solution import Solution, solution
 from ..solvers.newton import LEAST_DAMPING, damping_metric
 from ..solvers.watch import Watch

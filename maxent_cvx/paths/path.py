@@ -12,12 +12,12 @@ import numpy as np
 
 from ..analysis.multipliers import misses
 from ..analysis.penalties import NoThresholdError, chosen_block
+from ..display.tables import Summarised, Table
 from ..distortions import Norm
 from ..form import Block, Form
 from ..inputs import Array, as_floats, frozen
 from ..solution import Solution
 from ..solvers.watch import Watch
-from ..tables import Summarised, Table
 from .continuation import Solve, follow
 from .threshold import exact_threshold, norm_of
 

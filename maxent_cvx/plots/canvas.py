@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from ..formulas import name
+from ..display.formulas import name
 from ..inputs import Array
 
 # The same thing has the same colour in every plot. The others follow the user's style.

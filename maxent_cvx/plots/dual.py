@@ -9,9 +9,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.patches import Polygon
 
-from .. import sweep
 from ..form import Form
 from ..inputs import Array
+from ..kernels import sweep
 from ..solution import Status
 from ..terms import Terms
 from .canvas import GUIDE, PROOF, SOLUTION, TARGET, axes, checked_limits, circle, finished, literal

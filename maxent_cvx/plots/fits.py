@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
+from ..display.tables import Table
 from ..priors import masses
-from ..tables import Table
 from .canvas import GUIDE, PRIOR, SOLUTION, attribute, axes, finished, literal
 
 _MOST_COVARIATES = 30

@@ -10,7 +10,7 @@ import numpy as np
 from ..divergences import BoundedEntropy, Divergence, RelativeEntropy, ReversedEntropy
 from ..form import Form
 from ..inputs import Array
-from ..matrix import Matrix
+from ..kernels.matrix import Matrix
 
 _MOST_OUTCOMES = 4000
 # The spread of each row's exponent within a cell. The error is about its square over 24.

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
+from ..display.tables import number_text
 from ..divergences import ReversedEntropy
 from ..form import Form
 from ..inputs import Array, as_floats
 from ..priors import masses
-from ..tables import number_text
 from .canvas import GUIDE, PRIOR, SOLUTION, axes, finished, literal, outcomes_label, thinned
 from .reading import reference_name, row_labels, row_values, scores, solution_of
 

@@ -7,12 +7,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from .. import sweep
 from ..certificate import Certificate, Verdict, certify
 from ..divergences import Tilt
 from ..errors import ConvergenceError, InfeasibleError
 from ..form import Block, Form
 from ..inputs import Array
+from ..kernels import sweep
 from ..terms import Terms
 from . import dual
 
@@ -38,7 +38,7 @@ def audit(form: Form, weights: Array, y: Array | None, tol: float) -> Certificat
     rows are redundant, and the proof that a boundary target empties some outcomes.
     """
     if form.extras:
-        from .conic import audit_with_extras
+        from .conic.route import audit_with_extras
 
         return audit_with_extras(form, weights, y, tol)
     attempts = []

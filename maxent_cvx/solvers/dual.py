@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from .. import sweep
 from ..certificate import DEFAULT_TOL, Verdict, certify
 from ..divergences import Tilt
 from ..errors import ConvergenceError
 from ..form import Form
 from ..inputs import EPS, Array
+from ..kernels import sweep
 from ..solution import Solution, solution
 from ..terms import Terms
 from ..threads import serial_blas

@@ -9,15 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from .. import curvature, sweep
 from ..divergences import Tilt
 from ..form import Form
-from ..inputs import Array, Mask
+from ..inputs import EPS, Array, Mask
+from ..kernels import curvature, sweep
 from ..terms import Terms
 from .step import Step, newton_step
 
 # Damping, as a share of each row's variance. The least value covers the rounding in the Hessian.
 LEAST_DAMPING = 1e-12
+_DAMPING_FOR_NOISE = 1e-7
 # Past this ratio of squared mean to variance, a row is centred again to save its digits.
 _OFF_CENTRE = 400.0
 _MOST_BACKTRACKS = 60
@@ -63,6 +64,8 @@ def iterates(
     second: Any = guess and guess.second
     damping = least = max(LEAST_DAMPING, 10 * form.matrix.rounding)
     previous, was_fresh = math.inf, False
+    # In a long sum of equal terms, as with indicators, the errors pile up.
+    summing_error = EPS * min(form.matrix.k, 500_000) / 100
     residual, accuracy = 1.0, 1e-6 if order == sweep.FULL else 1.0
     while True:
         if fresh := tilt.hessian is not None:
@@ -94,6 +97,10 @@ def iterates(
         damped = float((direction * ridge) @ direction)
         residual = math.sqrt(np.maximum.reduce(step.fall * step.fall / metric))
         blind = damped > 0.1 * expected and damping < 1e3 * least
+        if blind and damped * damping < summing_error**2 and least < _DAMPING_FOR_NOISE:
+            # Only rounding pulls along the redundant rows, so stop following it.
+            damping = least = _DAMPING_FOR_NOISE
+            continue
         yield Iterate(form, y, tilt, hessian, direction, decrement, residual, blind)
 
         # How much the next step will shrink the decrement, and how much those after it would.

@@ -13,10 +13,10 @@ from functools import cached_property
 
 import numpy as np
 
-from .. import curvature, sweep
 from ..distortions import Norm
 from ..form import Form
 from ..inputs import EPS, Array, Mask
+from ..kernels import curvature, sweep
 
 _ROUNDING = 8 * EPS
 _LIGHT = 1e-11

@@ -8,11 +8,11 @@ from itertools import islice
 
 import numpy as np
 
-from .. import curvature, sweep
 from ..divergences import RelativeEntropy, Tilt
 from ..form import Form
 from ..inputs import Array
-from ..matrix import Matrix
+from ..kernels import curvature, sweep
+from ..kernels.matrix import Matrix
 from ..terms import Terms
 from .newton import LEAST_DAMPING, Iterate, damping_metric, iterates, needs_centre
 from .step import newton_step
@@ -68,7 +68,7 @@ def whitened(point: Iterate, tol: float) -> Array | None:
         return None
     factor = matrix.reduce(
         sweep.triangle, sweep.merge_triangles, weights, mean=point.tilt.mean, rows=rows
-    )
+    )[1:, 1:]
     # Each row is measured against its distance from zero too, which sets its rounding.
     spread = np.linalg.norm(factor, axis=0)
     spread += 1e-3 * np.abs(matrix.centre + point.tilt.mean)[rows] + 1e-140
@@ -85,12 +85,12 @@ def whitened(point: Iterate, tol: float) -> Array | None:
     lo, hi = form.lo - centre, form.hi - centre
     white = replace(form, matrix=matrix.centred(centre).transformed(basis), lo=lo, hi=hi)
     terms = Terms(white.blocks, lo, hi)
-    y = inverse @ point.y
-    for inner in islice(iterates(white, terms, y, sweep.FULL), 30):
-        y = inner.y
+    inner = None
+    for inner in islice(iterates(white, terms, inverse @ point.y, sweep.FULL), 30):
         if inner.decrement <= tol:
-            return basis.T @ (y + inner.direction)
-    return basis.T @ y
+            return basis.T @ (inner.y + inner.direction)
+    # Rounding that was taken for a real direction leads nowhere.
+    return basis.T @ inner.y if inner and inner.decrement < 1 else None
 
 
 def past_pressed_rows(point: Iterate, terms: Terms, pressed: Array) -> Array | None:

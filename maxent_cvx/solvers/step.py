@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import curvature
-from ..curvature import Hessian, MatrixFree, times
 from ..inputs import EPS, Array
+from ..kernels import curvature
+from ..kernels.curvature import Hessian, MatrixFree, times
 from ..terms import Prox, Terms
 
 _QUICK_ROUNDS = 8

@@ -6,8 +6,8 @@ import math
 import time
 from typing import Any
 
-from .. import curvature
 from ..inputs import positive_number
+from ..kernels import curvature
 
 
 class Watch:

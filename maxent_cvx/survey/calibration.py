@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from ..errors import InfeasibleError
-from ..frames import Frame
 from ..inputs import BLOCK_ENTRIES, Array, frozen
 from ..problem import Problem
 from ..solution import Solution
+from ..tabular.frames import Frame
 from . import conflicts
 from .blocks import Stated
 from .cells import Cells, Positions

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from ..categories import Categories, Codes
 from ..inputs import Array
+from ..tabular.categories import Categories, Codes
 
 Positions = NDArray[np.intp]
 

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..categories import listing
 from ..errors import InfeasibleError
 from ..inputs import Array
+from ..tabular.categories import listing
 from .blocks import Stated
 from .cells import Positions
 from .entries import level_text

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from ..categories import Categories, listing
-from ..frames import Frame
 from ..inputs import Array, positive_number
+from ..tabular.categories import Categories, listing
+from ..tabular.frames import Frame
 from .cells import Positions, cells_of
 
 

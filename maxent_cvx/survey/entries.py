@@ -9,8 +9,8 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 
-from ..categories import listing, plain
 from ..inputs import Array, as_real, index_of
+from ..tabular.categories import listing, plain
 
 Columns = tuple[Hashable, ...]
 Level = tuple[Hashable, ...]

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from ..display.tables import Summarised, Table
 from ..errors import ConvergenceError, InfeasibleError
-from ..estimates import Estimate
-from ..frames import Frame, name_of
 from ..inputs import frozen, shared_index
 from ..problem import Problem
 from ..solution import Solution
-from ..tables import Summarised, Table
+from ..tabular.estimates import Estimate
+from ..tabular.frames import Frame, name_of
 from . import report
 from .calibration import Calibration, calibrate
 from .cells import Positions

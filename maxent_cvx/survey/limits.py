@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from ..frames import Frame, is_name
 from ..inputs import Array
 from ..priors import Bounds, checked_bounds
+from ..tabular.frames import Frame, is_name
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,10 +6,10 @@ from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from ..categories import Categories, encoded, listing
 from ..distortions import Distortion, Norm, checked_distortion
-from ..frames import Frame
 from ..inputs import positive_number
+from ..tabular.categories import Categories, encoded, listing
+from ..tabular.frames import Frame
 from ..threads import fold
 from .calibration import Plan, calibrate
 from .cells import cells_of

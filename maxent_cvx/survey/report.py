@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ..categories import listing
 from ..inputs import Array
+from ..tabular.categories import listing
 from .blocks import Stated
 from .calibration import Calibration
 from .targets import Unit

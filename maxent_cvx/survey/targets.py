@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from ..categories import Categories, listing
 from ..distortions import Distortion
 from ..inputs import Array
+from ..tabular.categories import Categories, listing
 from .cells import Cells, Positions, cells_of
 from .entries import Columns, Level, entries, level_text
 

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from ..display.tables import Summarised, Table
 from ..divergences import RelativeEntropy
 from ..inputs import Array, as_floats, frozen, shared_index
 from ..posterior import Posterior
 from ..problem import BaseProblem
 from ..solution import Solution
-from ..tables import Summarised, Table
 
 _ROUNDING = 1e-12
 

@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from ..inputs import EPS, Array
 from . import sweep
-from .inputs import EPS, Array
 from .matrix import Matrix
 
 _MOST_SWEEPS = 400

@@ -14,13 +14,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..balls import dual_exponent, norm
-from ..inputs import EPS, Array, Mask
-from ..matrix import Matrix
-from ..terms import Terms
-from .batch_curvature import Covariances, Formed, batch_last, dot
-from .newton import LEAST_DAMPING, damping_metric
-from .step import newton_step
+from ...balls import dual_exponent, norm
+from ...inputs import EPS, Array, Mask
+from ...kernels.matrix import Matrix
+from ...terms import Terms
+from ..newton import LEAST_DAMPING, damping_metric
+from ..step import newton_step
+from .hessians import Covariances, Formed, batch_last, dot
 
 # A norm this near one differs from it by rounding, which a step must not chase.
 _ON_THE_EDGE = 1e-14

@@ -11,18 +11,19 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from ..certificate import DEFAULT_TOL, Certificate, Verdict
-from ..cones import solve_quietly
-from ..divergences import Tilt
-from ..errors import ConvergenceError, InfeasibleError
-from ..form import Form
-from ..inputs import Array
-from ..solution import Solution, solution
-from . import dual, extras
-from .audit import judged
+from ...certificate import DEFAULT_TOL, Certificate, Verdict
+from ...cones import solve_quietly
+from ...divergences import Tilt
+from ...errors import ConvergenceError, InfeasibleError
+from ...form import Form
+from ...inputs import Array
+from ...solution import Solution, solution
+from .. import dual
+from ..audit import judged
+from ..watch import Watch
+from . import extras
 from .conditioning import conditioned
 from .formulation import Answer
-from .watch import Watch
 
 # If polishing moves the weights further than this in l1, it has done the solving.
 MOST_POLISH = 1e-2

@@ -14,16 +14,16 @@ from dataclasses import replace
 import cvxpy as cp
 import numpy as np
 
-from ..certificate import Verdict
-from ..cones import solve_tightly
-from ..distortions import Norm
-from ..divergences import Tilt
-from ..errors import ConvergenceError, InfeasibleError
-from ..form import Block, Form, rows_of
-from ..inputs import Array
-from ..matrix import stack
-from . import dual
-from .audit import judged
+from ...certificate import Verdict
+from ...cones import solve_tightly
+from ...distortions import Norm
+from ...divergences import Tilt
+from ...errors import ConvergenceError, InfeasibleError
+from ...form import Block, Form, rows_of
+from ...inputs import Array
+from ...kernels.matrix import stack
+from .. import dual
+from ..audit import judged
 from .conditioning import conditioned
 from .formulation import Answer
 from .rules import Rules

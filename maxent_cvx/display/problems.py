@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .constraints import Constraint, View
-from .distortions import Distortion, Huber, Norm, Squared
+from ..constraints import Constraint, View
+from ..distortions import Distortion, Huber, Norm, Squared
 from .formulas import Formula, joined, name, number, relation, vector, words
 
 _MOST_CONSTRAINTS_SHOWN = 12

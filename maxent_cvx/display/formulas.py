@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .inputs import Array
+from ..inputs import Array
 from .tables import number_text, one_line
 
 _LONGEST_NAME = 40

@@ -10,9 +10,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from .. import curvature
-from ..inputs import Array
-from .newton import LEAST_DAMPING
+from ...inputs import Array
+from ...kernels import curvature
+from ..newton import LEAST_DAMPING
 
 Inverse = Callable[[Array], Array]
 

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .inputs import Array, Mask
-from .threads import product
+from ..inputs import Array, Mask
+from ..threads import product
 
 
 class Sums(NamedTuple):
@@ -108,8 +108,11 @@ def extremes(block: Any, keep: Mask | None) -> Array:
 
 
 def triangle(block: Array, weights: Array, *, mean: Array, rows: Mask) -> Array:
-    """R with ``R'R`` the weighted scatter of some rows, to twice the digits of the product."""
-    rooted = (block[rows] - mean[rows, None]) * np.sqrt(weights)
+    """R for a row of ones and then some rows, to twice the digits of their product.
+
+    Less its first row and column, ``R'R`` is their weighted scatter, even if ``mean`` is off.
+    """
+    rooted = np.vstack([np.ones(block.shape[1]), block[rows] - mean[rows, None]]) * np.sqrt(weights)
     return np.asarray(np.linalg.qr(rooted.T, mode="r"))
 
 

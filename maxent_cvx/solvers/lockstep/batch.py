@@ -8,15 +8,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import sweep
-from ..certificate import judge_rows, row_scale
-from ..inputs import Array, Mask
-from ..matrix import Matrix
-from ..terms import Terms
-from .batch_curvature import Formed, LowRank, batch_last
-from .batch_steps import Proposal, rule_for
-from .newton import shorter, surplus
-from .watch import Watch
+from ...certificate import judge_rows, row_scale
+from ...inputs import Array, Mask
+from ...kernels import sweep
+from ...kernels.matrix import Matrix
+from ...terms import Terms
+from ..newton import shorter, surplus
+from ..watch import Watch
+from .hessians import Formed, LowRank, batch_last
+from .steps import Proposal, rule_for
 
 # About the numbers in one batch's data: enough to hide Python's share of each round.
 _BATCH_ENTRIES = 2**21

@@ -10,8 +10,8 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 
+from ..inputs import Array, as_real, index_of, shared_index
 from .categories import Categories, encoded, listing, unwrapped
-from .inputs import Array, as_real, index_of, shared_index
 
 
 class Frame:

@@ -8,14 +8,14 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from ..certificate import DEFAULT_TOL, UNPOLISHED_TOL
-from ..cones import BlockModel, block_model, bounded
-from ..distortions import Norm
-from ..errors import ConvergenceError
-from ..form import Block, Form
-from ..inputs import Array, positive_number
-from ..solution import Solution
-from . import conic
+from ...certificate import DEFAULT_TOL, UNPOLISHED_TOL
+from ...cones import BlockModel, block_model, bounded
+from ...distortions import Norm
+from ...errors import ConvergenceError
+from ...form import Block, Form
+from ...inputs import Array, positive_number
+from ...solution import Solution
+from . import route
 from .formulation import Formulation, check_size
 from .rules import Rules
 
@@ -96,11 +96,11 @@ class CvxpyModel:
         default = DEFAULT_TOL if polish else UNPOLISHED_TOL
         tol = default if tol is None else positive_number(tol, "tol")
         if not extended:
-            solver, details = problem.solver_stats.solver_name, conic.reported(problem)
-            return conic.concluded(form, solver, answer, details, tol, polish)
+            solver, details = problem.solver_stats.solver_name, route.reported(problem)
+            return route.concluded(form, solver, answer, details, tol, polish)
         try:
             details = {"status": "extended", "iterations": 0}
-            return conic.concluded(form, "CVXPY", answer, details, tol, polish)
+            return route.concluded(form, "CVXPY", answer, details, tol, polish)
         except ConvergenceError as error:
             raise ConvergenceError(
                 "The values in the model come from a CVXPY problem that extends it, and they do "

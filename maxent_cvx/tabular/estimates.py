@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from .inputs import positive_number
-from .tables import Summarised, Table
+from ..display.tables import Summarised, Table
+from ..inputs import positive_number
 
 
 @dataclass(frozen=True, repr=False)

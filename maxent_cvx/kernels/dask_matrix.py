@@ -11,9 +11,9 @@ import dask
 import dask.array as da
 import numpy as np
 
-from .inputs import Array, is_dask
+from ..inputs import Array, is_dask
+from ..threads import serial_blas
 from .matrix import Matrix
-from .threads import serial_blas
 
 T = TypeVar("T")
 

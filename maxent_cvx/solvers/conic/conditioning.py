@@ -14,9 +14,9 @@ import cvxpy as cp
 import numpy as np
 from scipy import sparse
 
-from ..distortions import Huber, Norm
-from ..form import Block, Form
-from ..inputs import Array
+from ...distortions import Huber, Norm
+from ...form import Block, Form
+from ...inputs import Array
 from .formulation import Formulation, check_size
 from .rules import Rules
 

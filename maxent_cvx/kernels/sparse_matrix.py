@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from .inputs import BLOCK_ENTRIES, Array, is_dask, is_sparse
+from ..inputs import BLOCK_ENTRIES, Array, is_dask, is_sparse
+from ..threads import fold
 from .matrix import Matrix
-from .threads import fold
 
 # With at least this share of entries stored, dense blocks cost no more than sparse ones.
 _FILL_FROM = 1 / 8

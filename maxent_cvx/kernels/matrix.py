@@ -9,9 +9,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from ..inputs import BLOCK_ENTRIES, EPS, Array, Mask, is_dask, is_sparse
+from ..threads import fold
 from . import sweep
-from .inputs import BLOCK_ENTRIES, EPS, Array, Mask, is_dask, is_sparse
-from .threads import fold
 
 T = TypeVar("T")
 

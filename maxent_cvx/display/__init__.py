@@ -1,0 +1,1 @@
+"""Text, HTML and LaTeX for problems and results."""

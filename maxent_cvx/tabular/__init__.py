@@ -1,0 +1,1 @@
+"""What the front ends on data frames share: reading columns, and reporting estimates."""
