@@ -142,6 +142,8 @@ class _Run:
         """Iterate until there is an answer, a proof, or a better place to start again from."""
         tol, point = self.tol, None
         best, lowest, slow, idle, blind = math.inf, math.inf, 0, 0, 0
+        # Without a dense Hessian, looking for a proof costs as much as a dozen steps.
+        patience = _PATIENCE * (1 if self.order == sweep.FULL else 3)
         # Rounding, or a cone solver's accuracy, can keep the decrement from reaching its goal.
         goal = 1e-7 if self.terms.custom else 0.0
         for point in iterates(form, self.terms, y, self.order, guess, tol):
@@ -158,7 +160,7 @@ class _Run:
             best, lowest = min(best, decrement), min(lowest, value)
             near = point.residual <= max(tol, goal) or (idle >= 2 and point.residual <= 1e3 * tol)
             converged = near and decrement <= max(10 * tol, goal)
-            check = not falling and (slow % _PATIENCE == 0 or value < -1 - form.divergence.ceiling)
+            check = not falling and (slow % patience == 0 or value < -1 - form.divergence.ceiling)
             if not converged and (check or blind == 2):
                 blind += blind == 2
                 if (remedy := self._remedy(point)) is not None:
