@@ -19,17 +19,17 @@ _WORTH_SHARING = 10_000
 
 _lock = threading.Lock()
 _holders = 0
-_limit: Any = None
+_restore: list[int] = []
 
 
 @cache
-def _blas() -> tuple[Any, int]:
+def _blas() -> tuple[list[Any], int]:
     """The BLAS libraries, and the number of threads that the user lets them have."""
     from threadpoolctl import ThreadpoolController
 
-    controller = ThreadpoolController().select(user_api="blas")
-    allowed = [library["num_threads"] for library in controller.info()]
-    return controller, min(*allowed, os.cpu_count() or 1, 8)
+    libraries = ThreadpoolController().select(user_api="blas").lib_controllers
+    allowed = [library.get_num_threads() for library in libraries]
+    return libraries, min(*allowed, os.cpu_count() or 1, 8)
 
 
 @cache
@@ -44,10 +44,13 @@ def serial_blas() -> Iterator[None]:
 
     The setting is global, so the last of any concurrent callers restores it.
     """
-    global _holders, _limit
+    global _holders
+    libraries = _blas()[0]
     with _lock:
         if not _holders:
-            _limit = _blas()[0].limit(limits=1)
+            _restore[:] = [library.get_num_threads() for library in libraries]
+            for library in libraries:
+                library.set_num_threads(1)
         _holders += 1
     try:
         yield
@@ -55,7 +58,8 @@ def serial_blas() -> Iterator[None]:
         with _lock:
             _holders -= 1
             if not _holders:
-                _limit.restore_original_limits()
+                for library, count in zip(libraries, _restore, strict=True):
+                    library.set_num_threads(count)
 
 
 def product(matrix: Any, vector: Any) -> Any:

@@ -22,7 +22,7 @@ from ..terms import Terms
 from ..threads import serial_blas
 from . import conflicts, starts
 from .annealing import annealed
-from .newton import Iterate, iterates
+from .newton import Guess, Iterate, iterates
 from .rays import Hull, Proof
 from .watch import Watch
 
@@ -137,7 +137,7 @@ class _Run:
                 form, y = self._restrict(outcome), np.zeros_like(y)
 
     def _descend(
-        self, form: Form, y: Array, guess: Tilt | None
+        self, form: Form, y: Array, guess: Guess | None
     ) -> Solution | Proof | tuple[Form, Array]:
         """Iterate until there is an answer, a proof, or a better place to start again from."""
         tol, point = self.tol, None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,7 +24,7 @@ _OFF_CENTRE = 400.0
 _MOST_BACKTRACKS = 60
 # An old Hessian is trusted up to this decrement, and its steps are planned down to this one.
 _TRUSTED = 0.2
-_GOAL = 1e-9
+_GOAL = 3e-10
 
 
 @dataclass(slots=True)
@@ -51,8 +51,21 @@ class Iterate:
     blind: bool
 
 
+class Guess(NamedTuple):
+    """Second moments from a sample, with what it showed about convergence.
+
+    ``error`` is the Hessian's error over the first decrement. A true Newton step takes the
+    decrement d to ``bend * d**2``.
+    """
+
+    hessian: Array
+    second: Array
+    error: float
+    bend: float
+
+
 def iterates(
-    form: Form, terms: Terms, y: Array, order: int, guess: Tilt | None = None, tol: float = 0.0
+    form: Form, terms: Terms, y: Array, order: int, guess: Guess | None = None, tol: float = 0.0
 ) -> Iterator[Iterate]:
     """Yield iterates until no step can be found. ``guess`` lends its Hessian to the first.
 
@@ -62,6 +75,7 @@ def iterates(
     tilt = form.divergence.tilt(form.matrix, y, sweep.NONE if guess else order)
     hessian: Any = guess and guess.hessian
     second: Any = guess and guess.second
+    lent_error, bend = (guess.error, guess.bend) if guess else (1.0, 0.5)
     damping = least = max(LEAST_DAMPING, 10 * form.matrix.rounding)
     previous, was_fresh = math.inf, False
     # In a long sum of equal terms, as with indicators, the errors pile up.
@@ -105,9 +119,10 @@ def iterates(
 
         # How much the next step will shrink the decrement, and how much those after it would.
         if fresh:
-            rate = decrement * (min(decrement / previous**2, 2) if was_fresh else 0.5)
+            bend = min(decrement / previous**2, 2) if was_fresh else bend
+            rate = decrement * bend
         else:
-            rate = decrement / previous if previous < math.inf else decrement
+            rate = decrement / previous if previous < math.inf else decrement * lent_error
         keep = not blind and _keeps_hessian(decrement * rate, rate * (1 + fresh), price)
         # A long first step on skewed rows passes the line search but collapses the weights.
         first = 1.5 / decrement if previous == math.inf and 2 < decrement < 8 else 1.0
@@ -177,12 +192,15 @@ def _line_search(
     form: Form, y: Array, tilt: Tilt, step: Step, expected: float, share: float, order: int
 ) -> tuple[float, Array, Tilt] | None:
     direction = step.direction
-    moved = float(tilt.mean @ direction)
+    moved, noise = float(tilt.mean @ direction), 1e-14 * (1 + abs(tilt.value))
     for _ in range(_MOST_BACKTRACKS):
         point = y + direction if share == 1 else y + share * direction
         trial = form.divergence.tilt(form.matrix, point, order)
         excess = surplus(tilt.value, trial.value, moved, expected, step.gain, share)
-        if excess <= 1e-15 or excess <= 1e-14 * (1 + abs(tilt.value) + _score_size(y, tilt, form)):
+        # Sizing the scores takes a sweep, which is worth it only if rounding could be to blame.
+        if excess <= noise or (
+            excess < 1e-3 and excess <= noise + 1e-14 * _score_size(y, tilt, form)
+        ):
             return share, point, trial
         bregman = trial.value - tilt.value + share * moved
         share = float(shorter(np.float64(bregman), moved - trial.mean @ direction, share))

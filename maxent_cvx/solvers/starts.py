@@ -4,31 +4,31 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
+from functools import lru_cache
 from itertools import islice
 
 import numpy as np
 
-from ..divergences import RelativeEntropy, Tilt
+from ..divergences import RelativeEntropy
 from ..form import Form
-from ..inputs import Array
+from ..inputs import Array, frozen
 from ..kernels import curvature, sweep
 from ..kernels.matrix import Matrix
 from ..terms import Terms
-from .newton import LEAST_DAMPING, Iterate, damping_metric, iterates, needs_centre
+from .newton import LEAST_DAMPING, Guess, Iterate, damping_metric, iterates, needs_centre
 from .step import newton_step
 
 # Outcomes are sampled in runs that fill a cache line.
 _RUN = 8
 
 
-def from_sample(form: Form, terms: Terms) -> tuple[Form, Array, Tilt | None] | None:
+def from_sample(form: Form, terms: Terms) -> tuple[Form, Array, Guess | None] | None:
     """Solve a sample of the outcomes, for a first y and, if it can be trusted, a Hessian."""
     matrix, divergence = form.matrix, form.divergence
     size = min(max(2000, 300 * matrix.m, matrix.k // 40), matrix.k // 7, 2**22 // matrix.m)
     if type(divergence) is not RelativeEntropy or size < max(1000, 80 * matrix.m):
         return None
-    starts = np.random.default_rng(0).integers(matrix.k // _RUN, size=size // _RUN)
-    outcomes = (np.sort(starts)[:, None] * _RUN + np.arange(_RUN)).ravel()
+    outcomes = _sample(matrix.k, size)
     log_prior = None
     if divergence.log_prior is not None:
         log_prior = divergence.log_prior[outcomes] + math.log(matrix.k / outcomes.size)
@@ -40,6 +40,7 @@ def from_sample(form: Form, terms: Terms) -> tuple[Form, Array, Tilt | None] | N
         divergence=RelativeEntropy(sample.k, log_prior),
     )
     small = replace(small, hi=small.lo if form.lo is form.hi else form.hi - matrix.centre)
+    previous = 0.0
     for point in islice(iterates(small, terms, np.zeros(matrix.m), sweep.FULL), 15):
         # A rare row that the sample misses shows as a step that only damping limits.
         if point.blind and point.decrement > 1:
@@ -52,8 +53,28 @@ def from_sample(form: Form, terms: Terms) -> tuple[Form, Array, Tilt | None] | N
                 tilt = point.form.divergence.tilt(point.form.matrix, point.y, sweep.FULL)
             if needs_centre(centre + tilt.mean, tilt.hessian.diagonal()).any():
                 form = form.centred(matrix.centre + centre + tilt.mean)
-            return form, point.y + point.direction, tilt if error < 0.1 else None
+            hessian, relative_error = _denoised(tilt.hessian, error)
+            bend = min(point.decrement / previous**2, 2) if previous else 0.5
+            guess = Guess(hessian, tilt.second, relative_error, bend) if error < 0.1 else None
+            return form, point.y + point.direction, guess
+        previous = point.decrement
     return None
+
+
+@lru_cache(maxsize=4)
+def _sample(k: int, size: int) -> Array:
+    """Always the same outcomes, so that a solve can be repeated."""
+    starts = np.random.default_rng(0).integers(k // _RUN, size=size // _RUN)
+    return np.asarray(frozen((np.sort(starts)[:, None] * _RUN + np.arange(_RUN)).ravel()))
+
+
+def _denoised(hessian: Array, error: float) -> tuple[Array, float]:
+    """Drop the sample's correlations if sampling error, ``error**2 / m`` each, explains them."""
+    variance, m = hessian.diagonal(), len(hessian)
+    scatter = np.vdot(hessian / variance, hessian / variance[:, None]) - m
+    if scatter < 1.5 * (m - 1) * error**2:
+        return np.diag(variance), 0.4
+    return hessian, 1.0
 
 
 def whitened(point: Iterate, tol: float) -> Array | None:
