@@ -57,6 +57,14 @@ def jobs(quick: bool, seed: int) -> Iterator[Job]:
             peers = _peers(case, [solver], seconds=20)
             yield _job(f"our route to {solver}, {label}", case, _ours(case, solver), peers, 1 / 1.2)
 
+    case = planted(k if quick else 1_000_000, M, seed + 3)
+    custom, _, sigma, miss = list(penalties(case.y))[-1]
+    ours = _ours(replace(case, b=case.b - miss), distortion=custom, sigma=sigma)
+    job = _job(
+        "a custom distortion against hard rows", case, ours, {"ours, hard": _ours(case)}, 1 / 3
+    )
+    yield replace(job, accuracy=1e-6)
+
 
 def _job(name: str, case: Case, ours: Any, peers: dict[str, Any], target: float) -> Job:
     def distance(weights: np.ndarray) -> float:

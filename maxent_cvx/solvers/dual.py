@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -23,15 +22,15 @@ from ..threads import serial_blas
 from . import conflicts, starts
 from .annealing import annealed
 from .newton import Guess, Iterate, iterates
+from .progress import Progress, dual_value
 from .rays import Hull, Proof
 from .watch import Watch
 
 MOST_DENSE_ROWS = 5000
 # Past these, applying the Hessian is cheaper than forming it.
 _DENSE_UP_TO = {True: 1500, False: 400}
-# Slow steps between looks for a proof, and steps without progress before giving up.
+# Slow steps between looks for a proof.
 _PATIENCE = 6
-_STALLED = 25
 
 
 @dataclass(frozen=True)
@@ -141,40 +140,34 @@ class _Run:
     ) -> Solution | Proof | tuple[Form, Array]:
         """Iterate until there is an answer, a proof, or a better place to start again from."""
         tol, point = self.tol, None
-        best, lowest, slow, idle, blind = math.inf, math.inf, 0, 0, 0
         # Without a dense Hessian, looking for a proof costs as much as a dozen steps.
-        patience = _PATIENCE * (1 if self.order == sweep.FULL else 3)
-        # Rounding, or a cone solver's accuracy, can keep the decrement from reaching its goal.
-        goal = 1e-7 if self.terms.custom else 0.0
+        progress = Progress(self.terms, tol, _PATIENCE * (1 if self.order == sweep.FULL else 3))
         for point in iterates(form, self.terms, y, self.order, guess, tol):
             decrement = point.decrement
-            if self.steps == 0 and np.count_nonzero(y) and not self._dual_value(point) <= 1e-6:
+            if (
+                self.steps == 0
+                and np.count_nonzero(y)
+                and not dual_value(point, self.terms) <= 1e-6
+            ):
                 # Worse than y = 0: a sample that missed a heavy tail, or a poor warm start.
                 return self.form, np.zeros_like(y)
-            falling = decrement < 0.4 * best
-            value = 0.0 if falling else self._dual_value(point)
-            # Toward a tiny probability, each step takes only a constant share off the decrement.
-            gaining = decrement < 0.7 * best or value < lowest - 1e-10 * (1 + abs(value))
-            idle = 0 if gaining else idle + 1
-            slow, blind = slow + (not falling), blind + point.blind
-            best, lowest = min(best, decrement), min(lowest, value)
-            near = point.residual <= max(tol, goal) or (idle >= 2 and point.residual <= 1e3 * tol)
-            converged = near and decrement <= max(10 * tol, goal)
-            check = not falling and (slow % patience == 0 or value < -1 - form.divergence.ceiling)
-            if not converged and (check or blind == 2):
-                blind += blind == 2
-                if (remedy := self._remedy(point)) is not None:
-                    return remedy
-            # Once whitening has been tried, rounding along redundant rows is all that is blind.
-            stuck = self.whitenings and (near or idle >= 3) if point.blind else idle >= 3
-            if converged or (stuck and decrement < 1e-3):
+            progress.note(point)
+            if progress.troubled and (remedy := self._remedy(point)) is not None:
+                return remedy
+            stuck = progress.idle >= 3
+            if point.blind:
+                # Once whitening has been tried, rounding along redundant rows is all that is blind.
+                stuck = self.whitenings > 0 and (progress.near or stuck)
+            if progress.converged or (stuck and decrement < 1e-3):
                 renewed = point.form.divergence.renewed(point.tilt)
                 lagging = point.tilt.defect > 0.01 * decrement or point.y is not y
                 if renewed is not point.form.divergence and lagging and self._may_step():
                     self.steps += 1
                     return replace(point.form, divergence=renewed), point.y
                 # While steps gain so much, one more costs less than a thorough check.
-                verdict = certify(point.form, self.terms, point.y, point.tilt, tol, quick=falling)
+                verdict = certify(
+                    point.form, self.terms, point.y, point.tilt, tol, quick=progress.falling
+                )
                 if verdict.certificate.ok:
                     return self._hidden_face(point, verdict) or self._solution(
                         point.form, point.y, point.tilt, verdict
@@ -185,7 +178,7 @@ class _Run:
                 )
             if self.watch.remaining < 0:
                 raise self._failure(point.form, point.y, "reached its time_limit")
-            if idle >= _STALLED:
+            if progress.stalled:
                 break
             self.steps += 1
             self.watch.advance(residual=point.residual)
@@ -202,14 +195,6 @@ class _Run:
 
     def _may_step(self) -> bool:
         return self.steps < self.options.max_iter
-
-    def _dual_value(self, point: Iterate) -> float:
-        """The dual objective, leaving out custom blocks. It starts at zero and falls."""
-        y, tilt, terms = point.y, point.tilt, self.terms
-        value = tilt.value + tilt.mean @ y + terms.support(y, *point.form.room(tilt.mean))
-        if terms.quadratic:
-            value += y @ terms.quadratic_times(y) / 2
-        return float(value)
 
     def _remedy(self, point: Iterate) -> Solution | Proof | tuple[Form, Array] | None:
         if proof := self.hull.examine(point.y, point.direction, point.tilt.weights):

@@ -1,0 +1,69 @@
+"""Read from Newton's iterates whether they are converging, slow or stalled."""
+
+from __future__ import annotations
+
+import math
+
+from ..terms import Terms
+from .newton import Iterate
+
+# Steps without any gain before giving up.
+_STALLED = 25
+
+
+def dual_value(point: Iterate, terms: Terms) -> float:
+    """The dual objective, leaving out custom blocks. It starts at zero and falls."""
+    y, tilt = point.y, point.tilt
+    value = tilt.value + tilt.mean @ y + terms.support(y, *point.form.room(tilt.mean))
+    if terms.quadratic:
+        value += y @ terms.quadratic_times(y) / 2
+    return float(value)
+
+
+class Progress:
+    """The record of one descent. ``patience`` is the slow steps between looks for a remedy.
+
+    Attributes
+    ----------
+    falling : bool
+        Whether the last step cut the decrement as Newton's method should.
+    near, converged : bool
+        Whether the moments have settled, and whether the weights have too.
+    troubled : bool
+        Whether it is time to look for a proof or a better start.
+    idle : int
+        The steps since the last gain.
+    """
+
+    def __init__(self, terms: Terms, tol: float, patience: int) -> None:
+        self._terms, self._tol, self._patience = terms, tol, patience
+        # A cone solver's accuracy keeps the steps of custom blocks from shrinking further.
+        self._floor = 1e-7 if terms.custom else 0.0
+        self._least_decrement = self._least_value = math.inf
+        self._slow = self._blind = self.idle = 0
+        self.falling = self.near = self.converged = self.troubled = False
+
+    @property
+    def stalled(self) -> bool:
+        return self.idle >= _STALLED
+
+    def note(self, point: Iterate) -> None:
+        """Take in the next iterate."""
+        decrement, best, tol = point.decrement, self._least_decrement, self._tol
+        self.falling = falling = decrement < 0.4 * best
+        value = 0.0 if falling else dual_value(point, self._terms)
+        # Toward a tiny probability, each step takes only a constant share off the decrement.
+        gaining = decrement < 0.7 * best or value < self._least_value - 1e-10 * (1 + abs(value))
+        self.idle = 0 if gaining else self.idle + 1
+        self._slow += not falling
+        self._blind += point.blind
+        self._least_decrement = min(best, decrement)
+        self._least_value = min(self._least_value, value)
+        self.near = point.residual <= max(tol, self._floor, 1e3 * tol * (self.idle >= 2))
+        self.converged = self.near and decrement <= max(10 * tol, self._floor)
+        due = not falling and (
+            self._slow % self._patience == 0 or value < -1 - point.form.divergence.ceiling
+        )
+        self.troubled = not self.converged and (due or self._blind == 2)
+        # Blindness is looked into once.
+        self._blind += self.troubled and self._blind == 2
