@@ -48,7 +48,7 @@ class Panel(NamedTuple):
 def lobatto(order: int) -> Panel:
     """The Gauss-Lobatto rule with this many nodes."""
     last = legendre.Legendre.basis(order - 1)
-    inner = last.deriv().roots()
+    inner = last.deriv().roots().real
     inner = inner - last.deriv()(inner) / last.deriv(2)(inner)
     nodes = np.concatenate([[-1.0], inner, [1.0]])
     weights = 2 / (order * (order - 1) * last(nodes) ** 2)
