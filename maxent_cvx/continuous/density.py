@@ -165,6 +165,8 @@ class Density(Summarised):
             notes.append(f"Boundary: {names} can be met only with zero density on some set.")
         if checked.y_unique is False:
             notes.append("Some rows are redundant, so y is not unique. The density is.")
+        if self._integrand.prior.flat and np.isinf(self._integrand.box).any():
+            notes.append("The prior is flat and unbounded, so relative entropy is minus entropy.")
         if DEFAULT_TOL < certificate.tol <= self._fit.density.noise:
             notes.append("Rounding in the features limits the accuracy; centre them to gain more.")
         notes.append(

@@ -20,7 +20,7 @@ def __getattr__(name: str) -> Any:
         from . import estimators
     except ImportError as error:
         raise ImportError(
-            f"{name} needs scikit-learn 1.6 or later: pip install 'maxent_cvx[lime]'. "
+            f"{name} needs scikit-learn 1.9 or later: pip install 'maxent_cvx[lime]'. "
             "lime_weights works without it."
         ) from error
     return getattr(estimators, name)
