@@ -86,6 +86,11 @@ class Form:
         """The rows that must lie in their bounds."""
         return rows_of((block for block in self.blocks if block.distortion is None), self.lo.size)
 
+    @property
+    def labels(self) -> list[str]:
+        """The name of each row."""
+        return [block.label(i) for block in self.blocks for i in range(block.size)]
+
     def room(self, mean: Array) -> tuple[Array, Array]:
         """The bounds less the moments, for moments measured from the matrix's centre."""
         centre = self.matrix.centre

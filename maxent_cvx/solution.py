@@ -240,14 +240,13 @@ class Solution(Summarised, Posterior):
     def summary(self) -> Table:
         """Each row's target, achieved value and multiplier. Misses within ``tol`` show as 0."""
         form = self.form
-        labels = [block.label(i) for block in form.blocks for i in range(block.size)]
         kinds = [block.kind for block in form.blocks for _ in range(block.size)]
         targets = map(target_text, form.lo / form.unit, form.hi / form.unit)
         met = self.active & (multipliers.misses(self) == 0)
         bound = np.where(multipliers.sides(self)[1], form.hi, form.lo) / form.unit
         achieved = np.where(met, bound, self._achieved())
         figures = (achieved.tolist(), np.where(met, 0, self._residuals()).tolist(), self.y.tolist())
-        rows = tuple(zip(labels, kinds, targets, *figures, strict=True))
+        rows = tuple(zip(form.labels, kinds, targets, *figures, strict=True))
         title = (
             f"{self.status.value.capitalize()} by {self.solver}: relative entropy "
             f"{self.relative_entropy:.6g}, effective size {self.effective_size:.6g} of "

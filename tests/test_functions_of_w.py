@@ -6,9 +6,9 @@ import pytest
 
 import maxent_cvx as mx
 from benchmarks import data
+from benchmarks.handwritten import SOLVERS
 from benchmarks.jobs import cvxpy_models
 
-SOLVERS = [name for name in ("CLARABEL", "ECOS", "SCS") if name in cp.installed_solvers()]
 PIPS = np.arange(1.0, 7.0)
 DIE = mx.Problem().subject_to(pips=mx.mean(PIPS) == 4.5)
 DIE_WEIGHTS = [0.054353, 0.078772, 0.114160, 0.165447, 0.239774, 0.347494]

@@ -5,26 +5,21 @@ import pytest
 
 import maxent_cvx as mx
 from benchmarks.hard_cases import hard_cases
+from benchmarks.solvers import problem_of
 
 CASES = [(seed, case) for seed in (0, 1, 2) for case in hard_cases(seed)]
-
-
-def stated(case):
-    penalty = case.penalty
-    soft = {"distortion": mx.Norm(penalty.p), "sigma": penalty.sigma} if penalty else {}
-    return mx.Problem.from_arrays(case.A, case.b, prior=case.q, sense=case.sense, **soft)
 
 
 @pytest.mark.parametrize("case", [pytest.param(c, id=f"{c.name}-{seed}") for seed, c in CASES])
 def test_answer_and_status_are_the_planted_ones(case):
     if case.status == "infeasible":
         with pytest.raises(mx.InfeasibleError) as caught:
-            stated(case).solve()
+            problem_of(case).solve()
         ray, sense = caught.value.ray, np.array(case.sense)
         assert (ray @ (case.A - case.b[:, None]))[case.q > 0].min() > 0
         assert (ray[sense == "<="] >= 0).all()
         assert (ray[sense == ">="] <= 0).all()
     else:
-        solution = stated(case).solve()
+        solution = problem_of(case).solve()
         assert solution.status == case.status
         assert np.abs(solution.weights - case.w).sum() < 1e-6

@@ -10,11 +10,11 @@ from scipy import sparse
 
 import maxent_cvx as mx
 from benchmarks import data
+from benchmarks.handwritten import SOLVERS
 from benchmarks.hard_cases import hard_cases
 from benchmarks.jobs import cvxpy_models
 from benchmarks.solvers import POLISHED, judge, problem_of
 
-SOLVERS = [name for name in ("CLARABEL", "ECOS", "SCS") if name in cp.installed_solvers()]
 LIMIT = {"CLARABEL": "max_iter", "ECOS": "max_iters", "SCS": "max_iters"}
 CASES = {case.name: case for case in hard_cases(max_k=400)}
 DIE = mx.Problem().subject_to(pips=mx.mean(np.arange(1, 7)) == 4.5)

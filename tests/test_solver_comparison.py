@@ -8,17 +8,17 @@ import pytest
 
 import maxent_cvx as mx
 from benchmarks import solvers as benchmark
+from benchmarks.handwritten import SOLVERS
 from benchmarks.hard_cases import hard_cases
 
 PIPS = mx.mean(np.arange(1, 7))
 DIE = mx.Problem().subject_to(pips=PIPS == 4.5)
-PRESENT = [name for name in ("CLARABEL", "ECOS", "SCS") if name in cp.installed_solvers()]
 
 
 def test_each_row_holds_that_solvers_own_answer():
     comparison = mx.compare_solvers(DIE)
     assert comparison.to_dict()["solver"] == ["CLARABEL", "ECOS", "SCS", "NEWTON"]
-    for name in *PRESENT, "NEWTON":
+    for name in *SOLVERS, "NEWTON":
         run = comparison[name.lower()]
         assert (run.ok, run.status, run.solution.solver) == (True, "optimal", name)
         assert run.solution.y == pytest.approx([-0.3710489380810], abs=1e-5)
@@ -45,7 +45,7 @@ def test_failures_are_rows(monkeypatch):
 
 @pytest.mark.parametrize(("target", "status"), [(6, "boundary"), (7, "infeasible")])
 def test_edges_are_rows(target, status):
-    comparison = mx.compare_solvers(DIE.replace(pips=PIPS == target), [*PRESENT, "NEWTON"])
+    comparison = mx.compare_solvers(DIE.replace(pips=PIPS == target), [*SOLVERS, "NEWTON"])
     assert {run.status for run in comparison} == {status}
 
 

@@ -8,9 +8,9 @@ import pytest
 
 import maxent_cvx as mx
 from benchmarks import data
+from benchmarks.handwritten import SOLVERS
 from benchmarks.jobs import cvxpy_models
 
-SOLVERS = [name for name in ("CLARABEL", "ECOS", "SCS") if name in cp.installed_solvers()]
 DIE = mx.Problem().subject_to(pips=mx.mean(np.arange(1, 7)) == 4.5)
 DIE_Y = -0.3710489380810
 PLANTED = data.planted(40, 6, seed=1, rows="normal", tilt="strong", inequalities=True)

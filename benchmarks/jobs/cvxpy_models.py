@@ -26,7 +26,7 @@ INPUTS = {
 
 def jobs(quick: bool, seed: int) -> Iterator[Job]:
     k = 200 if quick else 20_000
-    solvers = [name for name in handwritten.SOLVERS if name in cp.installed_solvers()]
+    solvers = handwritten.SOLVERS
     for label, settings in INPUTS.items():
         case = planted(k, M, seed, **settings)
         yield _job(f"hard rows, {label}", case, _ours(case), _peers(case, ["CLARABEL"]), 100)

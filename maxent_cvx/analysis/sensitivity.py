@@ -73,9 +73,9 @@ class Sensitivity(Summarised):
 
     def summary(self) -> Table:
         """For each row, what a unit rise in its target does."""
-        blocks, obstacle = self.solution.form.blocks, self._obstacle
+        obstacle = self._obstacle
         columns = {
-            "constraint": [block.label(i) for block in blocks for i in range(block.size)],
+            "constraint": self.solution.form.labels,
             "objective": self.objective.tolist(),
         }
         if not obstacle:

@@ -149,7 +149,7 @@ class BalanceFit(Summarised):
             notes.append(_APPROXIMATE)
         elif solution.status is Status.OPTIMAL and solution.y_unique is False:
             notes.append("Some covariates are collinear, so y is not unique. The weights are.")
-        notes.append(solution.summary().notes[-1])
+        notes.append(solution.certificate.verdict)
         control, treated = (span.stop - span.start for span in groups.spans)
         title = f"Entropy balance for the {self.estimand}: {treated} treated, {control} control"
         return Table(title, balance.columns, balance.rows, tuple(notes))

@@ -87,10 +87,11 @@ class Discrete:
 
     def judge(self, bounds: Array, density: Tilted, found: Solution, tol: float) -> Solution:
         """The density's values at these nodes, with the certificate that the core gives them."""
-        weights = np.exp(density.exponent(self.table) + self.log_weights)
+        exponent = density.exponent(self.table)
+        weights = np.exp(exponent + self.log_weights)
         form = self.problem(bounds).form
         if density.normals is not None:
-            emptied = density.exponent(self.table) == -np.inf
+            emptied = exponent == -np.inf
             form = replace(form, divergence=form.divergence.without(emptied) or form.divergence)
         y = density.y / form.unit
         form, tilt, verdict = judged(form, weights, y, tol)

@@ -64,16 +64,17 @@ def examine(
     form = witnesses.problem(bounds).form
     ray = _levelled(ray, table[:, : minima.shape[1]])
     proof = Hull(form, sweep.FULL).check(ray / form.unit)
-    least = minima[:, score(minima).argmin(), None]
+    at_minima = score(minima)
+    least = minima[:, at_minima.argmin(), None]
     x = region.frame.to_x(least)
     if proof is not None and not integrand.prior.in_logs and integrand.prior(x) < _LEAST_LOG_PRIOR:
         raise underflowed(x[:, 0])
     if proof is not None and proof.emptied is None:
-        return _in_words(worded(form, proof.ray), integrand, rays, score(minima).min())
+        return _in_words(worded(form, proof.ray), integrand, rays, at_minima.min())
     if proof is not None and not _level_around(score, region, least):
         return _only_atoms(worded(form, proof.ray), x[:, 0])
     inside = ((minima >= region.window[:, :1]) & (minima <= region.window[:, 1:])).all(axis=0)
-    lower = score(minima) < on_nodes
+    lower = at_minima < on_nodes
     if (inside & lower).any():
         depth = on_nodes - score(minima[:, inside]).min()
         return Objection(minima[:, inside & lower], ray / depth)

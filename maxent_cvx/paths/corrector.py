@@ -21,7 +21,7 @@ from ..form import Block, Form
 from ..inputs import Array
 from ..kernels import curvature, sweep
 from ..solution import Solution, solution
-from ..solvers.newton import LEAST_DAMPING, damping_metric
+from ..solvers.newton import damping_metric, least_damping
 from ..solvers.watch import Watch
 from .sigma_batch import SigmaBatch, can_batch, certificate
 
@@ -106,7 +106,7 @@ def _local(form: Form, y: Array) -> _Local:
     metric = damping_metric(
         tilt.second, *form.room(tilt.mean), matrix.centre + tilt.mean, matrix.rounding
     )
-    ridge = max(LEAST_DAMPING, 10 * matrix.rounding) * metric
+    ridge = least_damping(matrix.rounding) * metric
     return _Local(y, tilt.value, tilt.mean, curvature.plus(tilt.hessian, ridge))
 
 

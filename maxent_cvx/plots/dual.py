@@ -17,7 +17,7 @@ from ..terms import Terms
 from .canvas import GUIDE, PROOF, SOLUTION, TARGET, axes, checked_limits, circle, finished, literal
 from .conjugates import conjugate
 from .pooling import pooled
-from .reading import Outcome, form_of, outcome_of, row_labels
+from .reading import Outcome, form_of, outcome_of
 
 # Points along each axis, by the number of axes.
 _POINTS = {1: 201, 2: 61}
@@ -56,7 +56,7 @@ def dual_function(problem: Any, *, limits: Any = None, ax: Axes | None = None) -
     best = solution.y if solution is not None and solution.status is Status.OPTIMAL else None
     allowed, allowed_label = _allowed(form, terms, window), _allowed_label(form, terms)
     shade: dict[str, Any] = {"facecolor": (TARGET, 0.15), "edgecolor": TARGET}
-    labels = [f"y for {literal(label)}" for label in row_labels(form)]
+    labels = [f"y for {literal(label)}" for label in form.labels]
 
     ax = axes(ax)
     if m == 1:

@@ -26,7 +26,7 @@ from .canvas import (
     thinned,
 )
 from .conjugates import conjugate
-from .reading import form_of, outcome_of, reference_name, row_labels, row_values, scores
+from .reading import form_of, outcome_of, reference_name, row_values, scores
 
 # Each side of the set that bounded weights can reach costs a sort of the outcomes.
 _MOST_SIDES, _FEWEST_SIDES, _SORT_BUDGET = 180, 24, 5_000_000
@@ -52,7 +52,7 @@ def moment_hull(problem: Any, rows: Any = None, *, ax: Axes | None = None) -> Ax
     >>> "separating line" in mx.plots.moment_hull(problem).get_legend_handles_labels()[1]
     True
     """
-    labels = row_labels(form_of(problem))
+    labels = form_of(problem).labels
     if not labels:
         raise ValueError("This problem has no moments to draw. Add a constraint with subject_to.")
     chosen = None if rows is None else _positions(rows, labels)

@@ -44,7 +44,7 @@ def sigma_path(
     sigmas, values = _by_sigma(path, quantity)
     ax = axes(ax)
     colour = _curve(ax, sigmas, values, label)
-    if path.threshold is not None and 0 < path.threshold < np.inf:
+    if 0 < path.threshold < np.inf:
         ax.axvline(
             path.threshold, color=colour, linestyle="--", linewidth=1,
             label=f"exact from σ = {path.threshold:.4g}",

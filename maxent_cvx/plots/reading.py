@@ -55,11 +55,6 @@ def row_values(form: Form, row: int) -> Array:
     return scores(form, (np.arange(form.lo.size) == row) * 1.0)
 
 
-def row_labels(form: Form) -> list[str]:
-    """The name of each row, as a solution's summary gives it."""
-    return [block.label(i) for block in form.blocks for i in range(block.size)]
-
-
 def reference_name(form: Form) -> str:
     """What the weights stay near."""
     return "source" if isinstance(form.divergence, ReversedEntropy) else "prior"

@@ -13,7 +13,7 @@ from ..form import Form
 from ..inputs import Array, as_floats
 from ..priors import masses
 from .canvas import GUIDE, PRIOR, SOLUTION, axes, finished, literal, outcomes_label, thinned
-from .reading import reference_name, row_labels, row_values, scores, solution_of
+from .reading import reference_name, row_values, scores, solution_of
 
 _MOST_BARS = 24
 _TAIL = 5e-4
@@ -132,7 +132,7 @@ def _default_x(form: Form) -> tuple[str, Any]:
         values = row_values(form, 0)
         # Bars for a few outcomes say more apart than merged by a feature that they share.
         if k > _MOST_BARS or np.unique(values).size == k:
-            return row_labels(form)[0], values
+            return form.labels[0], values
     return "outcome", np.arange(k)
 
 

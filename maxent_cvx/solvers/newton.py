@@ -76,7 +76,7 @@ def iterates(
     hessian: Any = guess and guess.hessian
     second: Any = guess and guess.second
     lent_error, bend = (guess.error, guess.bend) if guess else (1.0, 0.5)
-    damping = least = max(LEAST_DAMPING, 10 * form.matrix.rounding)
+    damping = least = least_damping(form.matrix.rounding)
     previous, was_fresh = math.inf, False
     # In a long sum of equal terms, as with indicators, the errors pile up.
     summing_error = EPS * min(form.matrix.k, 500_000) / 100
@@ -158,6 +158,11 @@ def _keeps_hessian(decrement: float, rate: float, price: float) -> bool:
         return True
     wanted = math.log(_GOAL / decrement)
     return math.ceil(wanted / math.log(rate)) < math.ceil(wanted / math.log(decrement)) + price
+
+
+def least_damping(rounding: float) -> float:
+    """The damping that covers a Hessian whose sums have this relative rounding."""
+    return max(LEAST_DAMPING, 10 * rounding)
 
 
 def damping_metric(

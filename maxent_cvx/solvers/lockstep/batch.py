@@ -128,7 +128,7 @@ def _without_exact_matches(terms: Terms, rows: _Rows) -> Array:
     ``log(rest(y))``. It flattens as the matches take all the weight, and Newton's method crawls.
     """
     match = (rows.A[:, 0] == 0) & ~rows.b.any(axis=1, keepdims=True)
-    if terms.ridge is not None or terms.couplings or not match.any():
+    if terms.quadratic or not match.any():
         return np.zeros(match.shape)
     match &= ~rows.A.any(axis=1)
     return np.where(match & ~match.all(axis=1, keepdims=True), -np.inf, 0.0)
