@@ -66,3 +66,7 @@ class ConvergenceError(Exception):
         self.y = y
         self.certificate = certificate
         self.details = dict(details or {})
+
+
+class OutOfTime(ConvergenceError):
+    """The time limit has passed. That says nothing about the problem."""

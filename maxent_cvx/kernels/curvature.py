@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import math
-import time
 from collections.abc import Callable, Iterator
-from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
 import numpy as np
 
+from .. import deadline
 from ..inputs import EPS, Array
 from . import sweep
 from .matrix import Matrix
@@ -19,8 +17,6 @@ from .matrix import Matrix
 _MOST_SWEEPS = 400
 _MOST_PRODUCTS = 5000
 _SWEEPS_A_GRAM = 16
-# One matrix-free step can take hundreds of sweeps, so it must know the time limit itself.
-deadline: ContextVar[float] = ContextVar("deadline", default=math.inf)
 
 
 class _Scatter:
@@ -66,7 +62,7 @@ class MatrixFree:
         for count in range(_MOST_PRODUCTS):
             yield count
             swept_enough = self.scatter.gram is None and count >= _MOST_SWEEPS
-            if swept_enough or time.monotonic() > deadline.get():
+            if swept_enough or deadline.remaining() < 0:
                 return
 
 

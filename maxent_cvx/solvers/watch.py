@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import math
-import time
 from typing import Any
 
+from .. import deadline
 from ..inputs import positive_number
-from ..kernels import curvature
 
 
 class Watch:
@@ -21,7 +20,7 @@ class Watch:
         unit: str = "step",
     ) -> None:
         seconds = math.inf if time_limit is None else positive_number(time_limit, "time_limit")
-        self._deadline = time.monotonic() + seconds
+        self._limit = deadline.limit(seconds)
         self._bar: Any = None
         if progress:
             from tqdm.auto import tqdm
@@ -31,7 +30,7 @@ class Watch:
     @property
     def remaining(self) -> float:
         """Seconds left, which is negative once the limit has passed."""
-        return self._deadline - time.monotonic()
+        return deadline.remaining()
 
     def advance(self, steps: int = 1, **figures: float) -> None:
         """Show that more work is done."""
@@ -40,10 +39,10 @@ class Watch:
             self._bar.update(steps)
 
     def __enter__(self) -> Watch:
-        self._token = curvature.deadline.set(self._deadline)
+        self._limit.__enter__()
         return self
 
     def __exit__(self, *_: object) -> None:
-        curvature.deadline.reset(self._token)
+        self._limit.__exit__(None, None, None)
         if self._bar is not None:
             self._bar.close()
