@@ -171,9 +171,9 @@ def _run(problem: BaseProblem, solver: str, tol: float, options: dict[str, Any])
         if solver == "NEWTON":
             solution = problem.solve(solver, **options)
         else:
-            with Watch(options.pop("time_limit", None)) as watch:
-                answer, details = route.raw_answer(problem.form, solver, False, watch, options)
-            solution = route.concluded(problem.form, solver, answer, details, tol, False)
+            with Watch(options.pop("time_limit", None)):
+                answer, details = route.raw_answer(problem.form, solver, False, options)
+                solution = route.concluded(problem.form, solver, answer, details, tol, False)
         status, certificate = solution.status.value, solution.certificate
         details |= solution.details
     except InfeasibleError as error:

@@ -34,6 +34,8 @@ class Constraint:
     distortion: Distortion | None = None
     sigma: float | None = None
     radius: float | None = None
+    # The distortion as it stood when it was attached: a user's function may read loop variables.
+    stated: Distortion | None = None
 
     __bool__ = refuse_truth_value
 
@@ -56,7 +58,7 @@ class Constraint:
                 f"sigma must lie between 1e-100 and 1e100, not {sigma:g}. Rescale the rows, make "
                 "the constraint hard, or leave it out."
             )
-        return replace(self, distortion=distortion, sigma=sigma, radius=None)
+        return self._with(distortion, sigma, None)
 
     def within(self, distortion: Distortion, radius: float) -> Constraint:
         """Require ``D(A w - t) <= radius`` for some ``t`` in the bounds.
@@ -69,11 +71,18 @@ class Constraint:
         array([0.2, 0.8])
         """
         radius = positive_number(radius, "radius", allow_zero=True)
-        return replace(self, distortion=checked_distortion(distortion), sigma=None, radius=radius)
+        return self._with(checked_distortion(distortion), None, radius)
 
     def hard(self) -> Constraint:
         """The same rows, to be met exactly."""
-        return replace(self, distortion=None, sigma=None, radius=None)
+        return self._with(None, None, None)
+
+    def _with(
+        self, distortion: Distortion | None, sigma: float | None, radius: float | None
+    ) -> Constraint:
+        known = distortion is not None and hasattr(self.rows, "shape")
+        stated = distortion.stated(self.rows.shape[0]) if distortion and known else None
+        return replace(self, distortion=distortion, sigma=sigma, radius=radius, stated=stated)
 
     def checked(self, name: str) -> Constraint:
         """Validate rows given as an array, and give each its own bounds."""
@@ -87,11 +96,12 @@ class Constraint:
                 "nothing. Give a finite target or leave the row out."
             )
         check_finite_rows(self.rows, what)
-        if self.distortion is not None:
-            self.distortion.check(m, what)
+        stated = self.distortion and (self.stated or self.distortion).stated(m)
+        if stated is not None:
+            stated.check(m, what)
         return Constraint(
             self.rows, frozen(lo), frozen(hi), self.scalar, self.labels, self.index,
-            self.distortion, self.sigma, self.radius,
+            self.distortion, self.sigma, self.radius, stated,
         )  # fmt: skip
 
     def _one_per_row(self, bound: Array, what: str) -> Array:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 
 from .errors import OutOfTime
@@ -14,13 +14,22 @@ _end: ContextVar[float] = ContextVar("deadline", default=math.inf)
 
 
 @contextmanager
-def limit(seconds: float) -> Iterator[None]:
-    """Allow the enclosed work this long, or what is left of an outer limit if that is less."""
-    token = _end.set(min(_end.get(), time.monotonic() + seconds))
+def _ending(end: float) -> Iterator[None]:
+    token = _end.set(end)
     try:
         yield
     finally:
         _end.reset(token)
+
+
+def limit(seconds: float) -> AbstractContextManager[None]:
+    """Allow the enclosed work this long, or what is left of an outer limit if that is less."""
+    return _ending(min(_end.get(), time.monotonic() + seconds))
+
+
+def lifted() -> AbstractContextManager[None]:
+    """Let a single sweep finish, where stopping would throw away a proof."""
+    return _ending(math.inf)
 
 
 def remaining() -> float:

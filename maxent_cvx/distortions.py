@@ -14,6 +14,7 @@ import numpy as np
 
 from .balls import dual_exponent, norm
 from .inputs import Array, as_floats, frozen, positive_number
+from .tolerances import Ellipsoid, HuberBall, NormBall, Tolerance, least_in_box
 
 if TYPE_CHECKING:
     import cvxpy as cp
@@ -21,10 +22,10 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Conjugate:
-    """The conjugate of ``sigma * D``, in the pieces that NumPy can handle.
+    """The conjugate of D, in the pieces that NumPy can handle.
 
     It is ``y' quadratic y / 2`` where ``|y| <= cap`` and the dual norm of ``ball`` is at most
-    sigma, and infinite elsewhere. A vector stands for a diagonal quadratic.
+    one, and infinite elsewhere. A vector stands for a diagonal quadratic.
     """
 
     cap: Array | float | None = None
@@ -58,44 +59,25 @@ class Distortion(ABC):
 
     def least(self, low: Array, high: Array) -> Any:
         """The least D(r) over ``low <= r <= high``: the charge on a block with bounds."""
-        if np.array_equal(low, high):
-            return self.value(low)
-        import cvxpy as cp
+        return self.stated(low.size).least(low, high)
 
-        from .cones import solve_tightly
-
-        r = cp.Variable(low.size, bounds=[low, high])
-        solve_tightly(cp.Problem(cp.Minimize(self.expression(r))))
-        return math.inf if r.value is None else self.value(np.clip(r.value, low, high))
-
-    def conjugate(self, sigma: float, m: int) -> Conjugate | None:
-        """The NumPy form for ``m`` rows, or None to take each step through CVXPY."""
+    def conjugate(self, m: int) -> Conjugate | None:
+        """The NumPy form for ``m`` rows, or None if only a cone program can handle it."""
         return None
+
+    def tolerance(self, radius: float) -> Tolerance | None:
+        """The NumPy form of ``D(r) <= radius``, or None if only a cone program can handle it."""
+        return None
+
+    def stated(self, m: int) -> Distortion:
+        """What this distortion means now, for ``m`` rows, whatever later happens to it."""
+        from .custom.stated import StatedDistortion
+
+        return StatedDistortion(self, m)
 
     def check(self, m: int, what: str) -> None:
         """Refuse a distortion that is not a convex scalar function of ``m`` residuals."""
-        import cvxpy as cp
-
-        r = cp.Variable(m, name="r")
-        expression = self.expression(r)
-        if not isinstance(expression, cp.Expression):
-            raise TypeError(
-                f"{what}: the distortion returned {type(expression).__name__}, not a CVXPY "
-                "expression. Build it from cvxpy functions, not NumPy's."
-            )
-        if expression.size != 1:
-            raise ValueError(
-                f"{what}: the distortion has shape {expression.shape} but must be a scalar. "
-                "Reduce it, for example with cp.sum."
-            )
-        if not expression.is_convex():
-            raise ValueError(
-                f"{what}: the distortion {expression} is not convex by CVXPY's rules (its "
-                f"curvature is {expression.curvature.lower()}), so no answer could be "
-                "certified. Rewrite it from convex atoms."
-            )
-        if any(variable is not r for variable in expression.variables()):
-            raise ValueError(f"{what}: the distortion may depend on no variable but the residual.")
+        self.stated(m).check(m, what)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}()"
@@ -105,7 +87,10 @@ class _Absolute(Distortion):
     """A distortion that grows with each ``|r_i|``, so the nearest bound is the cheapest."""
 
     def least(self, low: Array, high: Array) -> Any:
-        return self.value(np.maximum(low, 0) + np.minimum(high, 0))
+        return self.value(np.clip(0, low, high))
+
+    def stated(self, m: int) -> Distortion:
+        return self
 
     def check(self, m: int, what: str) -> None:
         """Any number of rows will do."""
@@ -173,10 +158,11 @@ class Norm(_Absolute):
         """``||y / weights||_d`` with ``1/p + 1/d = 1``, which sigma bounds by (15)."""
         return norm(np.asarray(y, dtype=float) / self.row_weights, dual_exponent(self.p))
 
-    def conjugate(self, sigma: float, m: int) -> Conjugate:
-        if self.p == 1 or m == 1:
-            return Conjugate(cap=sigma * self.row_weights)
-        return Conjugate(ball=self)
+    def conjugate(self, m: int) -> Conjugate:
+        return Conjugate(cap=self.row_weights) if self.p == 1 or m == 1 else Conjugate(ball=self)
+
+    def tolerance(self, radius: float) -> Tolerance:
+        return NormBall(self.p, self.row_weights, radius)
 
     def check(self, m: int, what: str) -> None:
         if self.weights is not None and self.weights.size != m:
@@ -240,19 +226,21 @@ class Squared(_Absolute):
         return (white * white).sum(axis=-1) / 2
 
     def least(self, low: Array, high: Array) -> Any:
-        loose = low < high
-        if self.cov.ndim < 2 or not loose.any():
+        if self.cov.ndim < 2 or not (low < high).any():
             return super().least(low, high)
-        from scipy.optimize import lsq_linear
-
         spread = np.sqrt(self.cov.diagonal())
-        whitener, low, high = self._whitener() * spread, low / spread, high / spread
-        fixed = whitener[:, ~loose] @ low[~loose]
-        bounds = (low[loose], high[loose])
-        return lsq_linear(whitener[:, loose], -fixed, bounds, method="bvls", tol=1e-15).cost
+        correlation, low, high = self.cov / spread / spread[:, None], low / spread, high / spread
+        x = least_in_box(correlation, low, high, np.sign(np.clip(0, low, high)))[0]
+        return x @ correlation @ x / 2
 
-    def conjugate(self, sigma: float, m: int) -> Conjugate:
-        return Conjugate(quadratic=(self.cov if self.cov.ndim else np.full(m, self.cov)) / sigma)
+    def conjugate(self, m: int) -> Conjugate:
+        return Conjugate(quadratic=self.cov if self.cov.ndim else np.full(m, self.cov))
+
+    def tolerance(self, radius: float) -> Tolerance:
+        if self.cov.ndim == 2:
+            return Ellipsoid(self.cov, radius)
+        length = math.sqrt(2 * radius)
+        return NormBall(2.0, self.cov**-0.5, length, slope=length)
 
     def check(self, m: int, what: str) -> None:
         if self.cov.ndim and len(self.cov) != m:
@@ -293,8 +281,11 @@ class Huber(_Absolute):
         inner = np.minimum(size, self.delta)
         return (inner * (size - inner / 2)).sum(axis=-1)
 
-    def conjugate(self, sigma: float, m: int) -> Conjugate:
-        return Conjugate(cap=sigma * self.delta, quadratic=np.full(m, 1 / sigma))
+    def conjugate(self, m: int) -> Conjugate:
+        return Conjugate(cap=self.delta, quadratic=np.ones(m))
+
+    def tolerance(self, radius: float) -> Tolerance:
+        return HuberBall(self.delta, radius)
 
     def __repr__(self) -> str:
         return f"Huber({self.delta:g})"

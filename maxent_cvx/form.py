@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .constraints import Constraint
-from .distortions import Distortion, Norm
+from .distortions import Distortion, Huber, Norm, Squared
 from .divergences import Divergence
 from .inputs import Array, Mask
 from .kernels.matrix import Matrix, stack
@@ -58,6 +58,11 @@ def rows_of(blocks: Iterable[Block], m: int) -> Mask:
     return chosen
 
 
+def outside(low: Array, high: Array) -> Array:
+    """How far each moment must move to meet its bounds, given the bounds less the moments."""
+    return low if low is high else np.maximum(low, 0) + np.minimum(high, 0)
+
+
 @dataclass(frozen=True, eq=False)
 class Form:
     """Minimise the divergence plus the soft blocks' charges, over ``lo <= A w <= hi``.
@@ -79,12 +84,12 @@ class Form:
     @property
     def hard(self) -> Mask:
         """The rows that must be met, exactly or within a tolerance."""
-        return rows_of((block for block in self.blocks if block.sigma is None), self.lo.size)
+        return rows_of((block for block in self.blocks if block.sigma is None), self.matrix.m)
 
     @property
     def exact(self) -> Mask:
         """The rows that must lie in their bounds."""
-        return rows_of((block for block in self.blocks if block.distortion is None), self.lo.size)
+        return rows_of((block for block in self.blocks if block.distortion is None), self.matrix.m)
 
     @property
     def labels(self) -> list[str]:
@@ -114,6 +119,20 @@ class Form:
         divergence = self.divergence.for_feasibility()
         return replace(self, lo=lo, hi=hi, blocks=blocks, divergence=divergence, extras={})
 
+    def only(self, rows: Mask) -> tuple[Form, Mask]:
+        """`keeping`, without the rows that then play no part, and the rows that it still has."""
+        form = self.keeping(rows)
+        kept = rows | rows_of((block for block in form.blocks if block.distortion), rows.size)
+        places = np.append(0, np.cumsum(kept))
+        blocks = tuple(
+            replace(block, rows=slice(places[block.rows.start], places[block.rows.stop]))
+            for block in form.blocks
+            if kept[block.rows].any()
+        )
+        lo, hi = form.lo[kept], form.hi[kept]
+        hi = lo if (lo == hi).all() else hi
+        return Form(form.matrix.taking(kept), lo, hi, blocks, form.divergence), kept
+
     def by_block(self, values: Array) -> dict[str, Any]:
         """Split a vector over the rows by name, with plain numbers for scalar constraints."""
         return {
@@ -137,12 +156,10 @@ def standard_form(
     blocks, start = [], 0
     for name, given in constraints.items():
         rows = slice(start, start := start + given.lo.size)
-        if given.radius == 0 and isinstance(given.distortion, Norm):
+        if given.radius == 0 and isinstance(given.distortion, Norm | Squared | Huber):
             given = given.hard()
         blocks.append(
-            Block(
-                name, rows, given.scalar, given.labels, given.distortion, given.sigma, given.radius
-            )
+            Block(name, rows, given.scalar, given.labels, given.stated, given.sigma, given.radius)
         )
     parts = list(constraints.values())
     matrix = stack([part.rows for part in parts] or [np.empty((0, divergence.k))])

@@ -92,7 +92,7 @@ class BaseProblem(Builder):
         """
         y = None if start is None else self._multipliers(start, "start")
         with Watch(time_limit, progress) as watch:
-            return self._route(solver, tol, polish, options, watch)(self.form, y, None)
+            return self._route(solver, tol, polish, options, watch)(self.form, y)
 
     def exact_threshold(self, block: str | None = None) -> float:
         """The least sigma at which a constraint's distortion is zero: Theorem 4.3, made sharp.
@@ -140,7 +140,7 @@ class BaseProblem(Builder):
         """
         values = checked_sigmas(sigmas)
         with Watch(time_limit, progress, np.unique(values).size, "sigma") as watch:
-            route = self._route(solver, tol, polish, options, Watch(time_limit))
+            route = self._route(solver, tol, polish, options, None)
             return traced(self.form, chosen_block(self.form, block), values, route, watch)
 
     def verify(self, w: Any, y: Any = None, *, tol: float | None = None) -> Certificate:
@@ -204,7 +204,12 @@ class BaseProblem(Builder):
         return standard_form(rows, self._divergence(known._k), extras, notes, known._index)
 
     def _route(
-        self, solver: str, tol: float | None, polish: bool, options: dict[str, Any], watch: Watch
+        self,
+        solver: str,
+        tol: float | None,
+        polish: bool,
+        options: dict[str, Any],
+        watch: Watch | None,
     ) -> Solve:
         """Check the settings of `solve`, and give the function of a form and a start that obeys."""
         name = solver.upper() if isinstance(solver, str) else solver
@@ -219,7 +224,7 @@ class BaseProblem(Builder):
         if name != "NEWTON":
             from .solvers.conic import route
 
-            return lambda form, *_: route.solve(form, name, bound, polish, watch, options)
+            return lambda form, _: route.solve(form, name, bound, polish, options)
         if extras:
             raise ValueError(
                 f"Newton's method takes only moment constraints, and {next(iter(extras))!r} "
@@ -228,7 +233,7 @@ class BaseProblem(Builder):
         if unknown := options.keys() - {"max_iter", "hessian"}:
             raise TypeError(f"Newton's method takes max_iter and hessian, not {sorted(unknown)}.")
         settings = dual.Options(**options)
-        return lambda form, y, terms: dual.solve(form, bound, y, settings, watch, terms)
+        return lambda form, y: dual.solve(form, bound, y, settings, watch)
 
     def _tolerance(self, tol: float | None, *, polished: bool) -> float:
         if tol is not None:

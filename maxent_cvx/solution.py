@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
-from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -14,12 +13,13 @@ import numpy as np
 from .analysis import multipliers, new_outcomes, penalties
 from .analysis.ratio_bound import ratio_bound
 from .analysis.sensitivity import Sensitivity
-from .certificate import Certificate, Verdict
+from .certificate import Certificate
 from .display.tables import Summarised, Table
-from .divergences import Tilt
-from .form import Form
+from .errors import ConvergenceError
+from .form import Form, outside
 from .inputs import Array, Mask, frozen
 from .posterior import Posterior
+from .verifier import Verdict
 
 _MOST_ROWS_FOR_RANK = 2000
 
@@ -68,7 +68,15 @@ class Solution(Summarised, Posterior):
     form: Form = field(repr=False)
     row_means: Array = field(repr=False)
     row_scales: Array = field(repr=False)
+    rays: tuple[Array, ...] = field(repr=False)
     _log_weights: Array | None = None
+
+    def __post_init__(self) -> None:
+        if not self.certificate.ok:
+            raise ConvergenceError(
+                f"{self.solver} gave no verified answer: it fails {self.certificate.failures}.",
+                self.weights, self.y, self.certificate, self.details,
+            )  # fmt: skip
 
     @cached_property
     def log_weights(self) -> Array:
@@ -86,8 +94,8 @@ class Solution(Summarised, Posterior):
 
     @property
     def stated(self) -> Form:
-        """The form as it was given. On the boundary, ``form`` has lost the emptied outcomes."""
-        return replace(self.form, divergence=self.form.divergence.stated)
+        """The form as it was given. ``form`` is centred, and lacks any emptied outcomes."""
+        return replace(self.form.centred(0 * self.y), divergence=self.form.divergence.stated)
 
     @cached_property
     def prior(self) -> Array:
@@ -151,9 +159,10 @@ class Solution(Summarised, Posterior):
         return penalties.row_sets(self, block)
 
     def equivalent_sigma(self, block: str | None = None) -> float:
-        """The sigma at which ``.soft`` gives the weights that ``.within`` a norm gave.
+        """The sigma at which ``.soft`` gives the weights that ``.within`` gave.
 
-        It is the dual norm of the block's y, and zero if the tolerance does not bind.
+        It is the multiplier of ``D <= radius``: zero if that does not bind, and for a norm the
+        dual norm of the block's y.
 
         Examples
         --------
@@ -260,13 +269,11 @@ class Solution(Summarised, Posterior):
 
     def _residuals(self) -> Array:
         low, high = self.form.room(self.row_means)
-        outside = np.maximum(low, 0) + np.minimum(high, 0)
-        return (
-            -np.where(np.isinf(low), high, np.where(np.isinf(high), low, outside)) / self.form.unit
-        )
+        one_sided = np.where(np.isinf(high), low, outside(low, high))
+        return -np.where(np.isinf(low), high, one_sided) / self.form.unit
 
     def _by_name(self, values: Array) -> Mapping[str, Any]:
-        return MappingProxyType(self.form.by_block(frozen(values)))
+        return self.form.by_block(frozen(values))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update({name: frozen(value) for name, value in state.items()})
@@ -283,28 +290,23 @@ def target_text(lo: float, hi: float, digits: int = 6) -> str:
 
 
 def solution(
-    form: Form,
-    y: Array,
-    tilt: Tilt,
-    verdict: Verdict,
-    solver: str,
-    details: Mapping[str, Any],
-    forced_by: tuple[str, ...] = (),
-    log_weights: Array | None = None,
+    verdict: Verdict, solver: str, details: Mapping[str, Any], *, noisy: bool = False
 ) -> Solution:
-    """Package an answer that `certify` has accepted."""
-    weights = verdict.weights
+    """Package what `certify` accepted. Small ``noisy`` weights get their logarithms from y."""
+    form, weights, y = verdict.form.centred(verdict.centre), verdict.weights, verdict.y
+    forced_by = form.names(np.any(verdict.rays, axis=0)) if verdict.rays else ()
+    log_weights = None
     # Taken now, because a large A is the caller's array and may change later.
-    unknown = log_weights is None and weights is tilt.weights
-    if unknown and (not form.matrix.in_memory or weights.min() < 1e-300):
-        log_weights = form.divergence.log_weights(form.matrix, y, tilt)
+    if not form.extras and (noisy or not form.matrix.in_memory or weights.min() < 1e-300):
+        with np.errstate(all="ignore"):
+            log_weights = form.divergence.log_weights(form.matrix, y, float(verdict.zeta))
     return Solution(
         frozen(weights),
         frozen(y * form.unit + 0.0),
         Status.BOUNDARY if forced_by else Status.OPTIMAL,
-        verdict.divergence,
-        verdict.objective,
-        float(tilt.zeta - y @ form.matrix.centre),
+        float(verdict.divergence),
+        float(verdict.objective),
+        float(verdict.zeta - y @ verdict.centre),
         solver,
         verdict.certificate,
         forced_by,
@@ -312,5 +314,6 @@ def solution(
         form,
         verdict.mean,
         verdict.scale,
+        verdict.rays,
         frozen(log_weights),
     )

@@ -2,7 +2,8 @@
 
 With G the charge on the moments, the dual minimises ``log-sum-exp + G*(y)``. Bounds enter
 as ``low = lo - A w`` and ``high = hi - A w``, so nothing here depends on where the rows are
-centred. Vectors run along the last axis, so a batch of problems can share one `Terms`.
+centred. Vectors run along the last axis, so a batch of problems can share one `Terms`. In a
+batch, a block's sigma may be a column with one entry for each member.
 """
 
 from __future__ import annotations
@@ -15,167 +16,222 @@ import numpy as np
 
 from .balls import dual_exponent, project
 from .distortions import Norm
-from .form import Block, rows_of
+from .form import Block, outside, rows_of
 from .inputs import Array, Mask
+from .tolerances import Ellipsoid, HuberBall, SeparableTolerance, Tolerance
 
 if TYPE_CHECKING:
-    from .cones import ConeStep
+    from .custom.penalty import ConicProx, CustomPenalty
 
 
 class Prox(NamedTuple):
     """A proximal point, and the map's Jacobian in the coordinates ``sqrt(metric) * y``.
 
-    The Jacobian is ``diag(slope)`` plus ``sign * outer(bend, bend)`` for each pair in ``bends``.
+    ``move`` is the point less y, without the rounding of that subtraction. The Jacobian is
+    ``diag(slope)``, plus ``sign * outer(bend, bend)`` for each of ``bends``, plus ``squares`` on
+    the diagonal. ``conic`` has what each custom block's cone program found.
     """
 
     point: Array
+    move: Array
     slope: Array
-    bends: list[tuple[float, Array]]
+    bends: list[tuple[slice, float, Array]]
+    squares: list[tuple[slice, Array]]
+    conic: dict[Block, ConicProx]
+
+    def jacobian(self) -> Array:
+        """The Jacobian of one problem, as a matrix."""
+        matrix = np.diag(self.slope)
+        for rows, sign, bend in self.bends:
+            matrix[rows, rows] += sign * np.outer(bend, bend)
+        for rows, square in self.squares:
+            matrix[rows, rows] = square
+        return matrix
+
+    def curvature(self, v: Array) -> float:
+        """``v'J v``."""
+        bent = sum(sign * (bend @ v[rows]) ** 2 for rows, sign, bend in self.bends)
+        return float(self.slope @ v**2 + bent + sum(v[r] @ one @ v[r] for r, one in self.squares))
 
 
 class Terms:
     """The blocks of one problem, sorted by how their conjugates are handled."""
 
     def __init__(self, blocks: Sequence[Block], lo: Array, hi: Array) -> None:
-        m = lo.shape[-1]
         self.blocks, self.lo, self.hi = blocks, lo, hi
         self.equal: Any = True if lo is hi else lo == hi
-        self.cap: Array | None = None
-        self.ridge: Array | None = None
         self.couplings: list[tuple[slice, Array]] = []
         self.balls: list[tuple[Block, Norm]] = []
+        self.tolerances: dict[Block, Tolerance] = {}
         self.custom: list[Block] = []
+        caps, ridges = [], []
         for block in blocks:
             if block.distortion is None:
                 continue
-            if block.sigma is None and isinstance(block.distortion, Norm):
-                self.balls.append((block, block.distortion))
-                continue
-            pieces = block.distortion.conjugate(block.sigma, block.size) if block.sigma else None
-            if pieces is None:
+            if block.radius is not None:
+                if tolerance := block.distortion.tolerance(block.radius):
+                    self.tolerances[block] = tolerance
+                else:
+                    self.custom.append(block)
+            elif (pieces := block.distortion.conjugate(block.size)) is None:
                 self.custom.append(block)
-                continue
-            if pieces.ball is not None:
-                self.balls.append((block, pieces.ball))
-            if pieces.cap is not None:
-                self.cap = np.full(m, np.inf) if self.cap is None else self.cap
-                self.cap[block.rows] = pieces.cap
-            if pieces.quadratic is not None and pieces.quadratic.ndim == 2:
-                self.couplings.append((block.rows, pieces.quadratic))
-            elif pieces.quadratic is not None:
-                self.ridge = np.zeros(m) if self.ridge is None else self.ridge
-                self.ridge[block.rows] = pieces.quadratic
+            else:
+                sigma: Any = block.sigma
+                if pieces.ball is not None:
+                    self.balls.append((block, pieces.ball))
+                if pieces.cap is not None:
+                    caps.append((block.rows, sigma * pieces.cap))
+                if pieces.quadratic is not None and pieces.quadratic.ndim == 2:
+                    divisor = np.asarray(sigma)[..., None]
+                    self.couplings.append((block.rows, pieces.quadratic / divisor))
+                elif pieces.quadratic is not None:
+                    ridges.append((block.rows, pieces.quadratic / sigma))
+        self.cap, self.ridge = self._by_row(caps, np.inf), self._by_row(ridges, 0.0)
         self.quadratic = self.ridge is not None or bool(self.couplings)
+        self.curved = [*(block for block, _ in self.balls), *self.tolerances, *self.custom]
         # Without kinks, Newton's step is one linear solve.
         self.smooth = (
-            (lo is hi or not np.count_nonzero(lo != hi))
-            and self.cap is None
-            and not (self.balls or self.custom)
+            (lo is hi or not np.count_nonzero(lo != hi)) and self.cap is None and not self.curved
         )
         self.only_bounds = not self.smooth and all(block.distortion is None for block in blocks)
 
+    def _by_row(self, parts: list[tuple[slice, Any]], default: float) -> Array | None:
+        if not parts:
+            return None
+        batch = max((np.shape(values)[:-1] for _, values in parts), key=len)
+        vector = np.full((*batch, self.lo.shape[-1]), default)
+        for rows, values in parts:
+            vector[..., rows] = values
+        return vector
+
+    @property
+    def batches(self) -> bool:
+        """Whether the proximal map can take a batch."""
+        single = any(isinstance(one, HuberBall | Ellipsoid) for one in self.tolerances.values())
+        return not (self.custom or single)
+
+    @property
+    def needs_dense_hessian(self) -> bool:
+        """Whether a block ties its rows in a way that is too slow to meet at every product."""
+        tied = any(isinstance(one, Ellipsoid) for one in self.tolerances.values())
+        return bool(tied or self.custom or self.couplings)
+
     @cached_property
     def custom_rows(self) -> Mask:
-        """The rows whose step goes through CVXPY."""
+        """The rows whose proximal map is a cone program."""
         return rows_of(self.custom, self.lo.shape[-1])
 
     @cached_property
-    def rows_with_tolerance(self) -> Mask:
-        """The rows that may miss their bounds by up to a radius."""
-        return rows_of((b for b in self.blocks if b.radius is not None), self.lo.shape[-1])
+    def curved_rows(self) -> Mask:
+        """The rows whose proximal map is not piecewise linear."""
+        return rows_of(self.curved, self.lo.shape[-1])
 
     @cached_property
-    def cone_step(self) -> ConeStep:
-        """The cone program of size m, compiled on first use."""
-        from .cones import ConeStep
+    def _penalties(self) -> dict[Block, CustomPenalty]:
+        if not self.custom:
+            return {}
+        from .custom.penalty import CustomPenalty
 
-        return ConeStep(self.blocks, self.lo, self.hi)
+        return {b: CustomPenalty(b, self.lo[b.rows], self.hi[b.rows]) for b in self.custom}
+
+    def extent(self, block: Block, y: Array, metric: Array) -> Any:
+        """About how large each multiplier of a curved block is, or may become."""
+        own, norm = y[..., block.rows], block.distortion
+        if isinstance(norm, Norm):
+            size = norm.dual_norm(own)[..., None] if block.sigma is None else block.sigma
+            return size * norm.row_weights
+        root = np.sqrt(metric[..., block.rows])
+        return np.abs(own * root).max(axis=-1, keepdims=True) / root
 
     def shifted(self, y: Array, low: Array, high: Array) -> tuple[Array, Array]:
         """Move the bounds by the residual that the quadratic pieces allow at ``y``."""
         if not self.quadratic:
             return low, high
         allowed = self.quadratic_times(y)
-        return low + allowed, high + allowed
+        moved = low + allowed
+        return moved, (moved if low is high else high + allowed)
 
     def quadratic_times(self, y: Array) -> Array:
         """The gradient of the quadratic pieces."""
         product = np.zeros_like(y) if self.ridge is None else self.ridge * y
         for rows, matrix in self.couplings:
-            product[..., rows] = y[..., rows] @ matrix
+            product[..., rows] = np.matvec(matrix, y[..., rows])
         return product
 
-    def residual_size(self, y: Array, miss: Array) -> Array:
+    def residual_size(self, y: Array, low: Array, high: Array) -> Array:
         """The size of the terms that each row's condition adds up, which sets its rounding."""
-        size = np.abs(miss)
+        size = np.abs(outside(low, high))
         for rows, matrix in self.couplings:
-            size[..., rows] += np.abs(y[..., rows]) @ np.abs(matrix)
+            size[..., rows] += np.matvec(np.abs(matrix), np.abs(y[..., rows]))
         return size
 
     def prox(self, y: Array, low: Array, high: Array, metric: Array) -> Prox:
         """Minimise the kinked pieces plus ``sum(metric * (z - y)**2) / 2``.
 
-        Custom rows stay at ``y``. Each piece keeps signs and depends on sizes alone, so the
-        maps for the bounds, the caps and the balls can be applied in turn.
+        Caps and balls keep signs and depend on sizes alone, so their maps can follow the bounds'.
         """
         if low is high:
-            point, slope = y - low / metric, np.ones_like(y)
+            move, slope = -low / metric, np.ones_like(y)
+            point = y + move
         else:
-            point = np.maximum(y - high / metric, 0) + np.minimum(y - low / metric, 0)
+            move = np.minimum(np.maximum(-y, -high / metric), -low / metric)
+            point = y + move
             slope = ((point != 0) | self.equal).astype(np.float64)
         if self.cap is not None:
-            slope *= np.abs(point) < self.cap
+            free = np.abs(point) < self.cap
             point = np.minimum(np.maximum(point, -self.cap), self.cap)
-        bends = []
-        for block, ball in self.balls:
-            rows, bend = block.rows, np.zeros_like(point)
-            inner, inner_slope, bend[..., rows] = _ball_prox(
-                block, ball, point[..., rows], metric[..., rows]
-            )
+            move, slope = np.where(free, move, point - y), slope * free
+        prox = Prox(point, move, slope, [], [], {})
+
+        def follow(rows: slice, inner: Array, inner_slope: Array, sign: float, bend: Array) -> None:
+            moved = inner != point[..., rows]
+            move[..., rows] = np.where(moved, inner - y[..., rows], move[..., rows])
             point[..., rows] = inner
             slope[..., rows] *= inner_slope
-            bends.append((-1.0 if block.sigma else 1.0, bend))
-        if self.custom:
-            point, slope = np.where(self.custom_rows, y, point), slope * ~self.custom_rows
-        return Prox(point, slope, bends)
+            prox.bends.append((rows, sign, bend))
+
+        def replace(rows: slice, own_move: Array, jacobian: Array) -> None:
+            move[rows], point[rows], slope[rows] = own_move, y[rows] + own_move, 0
+            prox.squares.append((rows, jacobian))
+
+        for block, ball in self.balls:
+            rows, reach = block.rows, block.sigma * ball.row_weights
+            scaled, weights = point[..., rows] / reach, metric[..., rows] * reach**2
+            inside, inner_slope, bend = project(scaled, weights, dual_exponent(ball.p))
+            inner = np.where(inside == scaled, point[..., rows], inside * reach)
+            follow(rows, inner, inner_slope, -1.0, bend)
+        for block, tolerance in self.tolerances.items():
+            rows = block.rows
+            if isinstance(tolerance, SeparableTolerance):
+                inner, inner_slope, bend = tolerance.prox(point[..., rows], metric[..., rows])
+                follow(rows, inner, inner_slope, 1.0, bend)
+            else:
+                assert isinstance(tolerance, Ellipsoid)
+                replace(rows, *tolerance.prox(y[rows], low[rows], high[rows], metric[rows]))
+        for block, penalty in self._penalties.items():
+            rows = block.rows
+            found = prox.conic[block] = penalty.prox(y[rows], low[rows], high[rows], metric[rows])
+            replace(rows, found.move, found.jacobian)
+        return prox
 
     def nearest_allowed(self, y: Array) -> Array:
         """Bring multipliers to the right signs and, for soft norms, inside the dual ball."""
         cap = np.inf if self.cap is None else self.cap
         y = np.clip(y, np.where(self.lo > -np.inf, -cap, 0), np.where(self.hi < np.inf, cap, 0))
         for block, ball in self.balls:
-            if block.sigma:
-                excess = ball.dual_norm(y[..., block.rows]) / block.sigma
-                y[..., block.rows] /= np.maximum(excess, 1)[..., None]
+            length = ball.dual_norm(y[..., block.rows])[..., None]
+            y[..., block.rows] /= np.maximum(length / block.sigma, 1)
         return y
 
     def support(self, y: Array, low: Array, high: Array) -> Any:
         """The kinked pieces at an allowed ``y``, custom rows aside."""
-        bound = low if low is high else np.where(y, np.where(y > 0, high, low), 0.0)
-        if self.custom:
-            bound = np.where(self.custom_rows, 0, bound)
-        total = np.vecdot(y, bound)
-        for block, ball in self.balls:
-            if block.radius is not None:
-                total = total + block.radius * ball.dual_norm(y[..., block.rows])
+        bound = binding(y, low, high)
+        total = np.vecdot(y, np.where(self.custom_rows, 0, bound) if self.custom else bound)
+        for block, tolerance in self.tolerances.items():
+            total = total + tolerance.support(y[..., block.rows])
         return total
 
-    def charge(self, low: Array, high: Array, blocks: Sequence[Block]) -> Any:
-        """The sum of ``sigma * D`` over the soft ones among these blocks."""
-        return sum(
-            block.sigma * block.distortion.least(-high[..., block.rows], -low[..., block.rows])
-            for block in blocks
-            if block.sigma and block.distortion
-        )
 
-
-def _ball_prox(block: Block, ball: Norm, y: Array, metric: Array) -> tuple[Array, Array, Array]:
-    if block.sigma:
-        reach = block.sigma * ball.row_weights
-        inside, slope, bend = project(y / reach, metric * reach**2, dual_exponent(ball.p))
-        return inside * reach, slope, bend
-    # A tolerance charges radius * ||y||_d, whose map is what the projection leaves (Moreau).
-    reach = (block.radius or 0.0) / ball.row_weights
-    point = y * metric / reach
-    inside, slope, bend = project(point, reach**2 / metric, ball.p)
-    return (point - inside) * reach / metric, 1 - slope, bend
+def binding(y: Array, low: Array, high: Array) -> Array:
+    """The bound on which each multiplier presses, or zero if it is zero."""
+    return low if low is high else np.where(y, np.where(y > 0, high, low), 0.0)

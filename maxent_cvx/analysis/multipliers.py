@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import math
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from ..divergences import BoundedEntropy, ReversedEntropy
+from ..form import outside
 from ..inputs import Array, Mask
-from ..kernels import curvature, sweep
+from ..kernels import rowspace, sweep
 
 if TYPE_CHECKING:
     from ..solution import Solution
@@ -51,7 +51,7 @@ def sides(solution: Solution) -> tuple[Mask, Mask]:
 def misses(solution: Solution) -> Array:
     """How far each row is above or below its bounds, with zero for a miss that passes as met."""
     low, high = solution.form.room(solution.row_means)
-    miss = -np.maximum(low, 0) - np.minimum(high, 0)
+    miss = -outside(low, high)
     return np.where(np.abs(miss) > solution.certificate.tol * solution.row_scales, miss, 0.0)
 
 
@@ -60,7 +60,7 @@ def loose_rows(solution: Solution) -> Mask:
     rows = solution.active
     for block in solution.form.blocks:
         if block.sigma and block.distortion:
-            pieces = block.distortion.conjugate(block.sigma, block.size)
+            pieces = block.distortion.conjugate(block.size)
             if pieces is not None and pieces.quadratic is not None:
                 rows[block.rows] = False
     return rows
@@ -95,24 +95,14 @@ def dependence(solution: Solution, rows: Mask, outcomes: Mask) -> Dependence:
     matrix = solution.form.matrix
     weights = outcomes / max(outcomes.sum(), 1)
     mean = matrix.centre + matrix.sums(weights).first
-    if matrix.can_centre:
-        matrix = matrix.centred(mean)
-    scatter = curvature.scatter(matrix, weights, sweep.FULL)
+    matrix = matrix.centred(np.where(matrix.movable, mean, 0))
+    sums = matrix.sums(weights, sweep.FULL)
     # Each row is measured against its distance from zero too, which sets its rounding.
-    spread = np.sqrt(np.maximum(scatter.diagonal(), 0)) + 1e-3 * np.abs(mean)
+    spread = np.sqrt(sums.second.diagonal()) + 1e-3 * np.abs(mean)
     spread = np.where(
         spread > 0, spread, np.where(solution.row_scales > 1e-130, solution.row_scales, 1.0)
     )
-    scaled = (scatter / spread / spread[:, None])[np.ix_(rows, rows)]
-    values, vectors = np.linalg.eigh(scaled)
-    null = values <= math.sqrt(len(values)) * matrix.rounding
-    if null.any() and matrix.can_centre:
-        # The scatter has half the digits needed to tell nearly redundant rows from redundant.
-        factor = matrix.reduce(
-            sweep.triangle, sweep.merge_triangles, weights, mean=0 * mean, rows=rows
-        )[1:, 1:]
-        _, values, transposed = np.linalg.svd(factor / spread[rows])
-        vectors, null = transposed.T, np.pad(values, (0, len(scaled) - values.size)) <= 1e-12
-    basis = np.zeros((rows.size, null.sum()))
-    basis[rows] = vectors[:, null]
+    null = rowspace.of_rows(matrix, weights, rows, sums)[0].null
+    basis = np.zeros((rows.size, null.shape[1]))
+    basis[rows] = np.linalg.qr(null * spread[rows, None])[0]
     return Dependence(np.where(np.abs(basis) > 1e-12, basis, 0.0), spread, mean)

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..distortions import Norm
 from ..form import Block, Form
+from ..terms import Terms
 from .multipliers import misses
 
 if TYPE_CHECKING:
@@ -54,9 +54,11 @@ def with_block(form: Form, changed: Block) -> Form:
     return replace(form, blocks=blocks)
 
 
-def with_sigma(form: Form, block: Block, sigma: float) -> Form:
-    """The same rows, with one block soft at this sigma."""
-    return with_block(form, replace(block, sigma=float(sigma), radius=None))
+def with_sigma(form: Form, block: Block, sigma: Any) -> Form:
+    """The same rows, with one block soft at this sigma, or at a column of them."""
+    return with_block(
+        form, replace(block, sigma=sigma if np.ndim(sigma) else float(sigma), radius=None)
+    )
 
 
 def row_sets(solution: Solution, name: str | None) -> RowSets:
@@ -67,12 +69,16 @@ def row_sets(solution: Solution, name: str | None) -> RowSets:
 
 
 def equivalent_sigmas(solution: Solution) -> dict[str, float]:
-    """For each tolerance in a norm, the sigma at which a penalty gives the same weights."""
-    return {
-        block.name: float(block.distortion.dual_norm(solution.y[block.rows]))
-        for block in solution.form.blocks
-        if block.radius is not None and isinstance(block.distortion, Norm)
-    }
+    """For each tolerance, the sigma at which a penalty gives the same weights."""
+    form, y = solution.form, solution.y / solution.form.unit
+    terms = Terms(form.blocks, form.lo, form.hi)
+    sigmas = {b.name: tolerance.sigma(y[b.rows]) for b, tolerance in terms.tolerances.items()}
+    if any(block.radius for block in terms.custom):
+        with np.errstate(all="ignore"):
+            metric = np.where(solution.row_scales > 1e-130, solution.row_scales, 1.0) ** 2
+            found = terms.prox(y, *terms.shifted(y, *form.room(solution.row_means)), metric).conic
+        sigmas |= {b.name: float(one.sigma) for b, one in found.items() if b.radius}
+    return sigmas
 
 
 def equivalent_sigma(solution: Solution, name: str | None) -> float:
@@ -84,7 +90,7 @@ def equivalent_sigma(solution: Solution, name: str | None) -> float:
     if block.name not in sigmas:
         raise ValueError(
             f"Constraint {block.name!r} is {block.kind}, and only one stated with "
-            ".within(mx.Norm(p), radius) has an equivalent sigma. For a radius of zero, use "
+            ".within(distortion, radius) has an equivalent sigma. For a radius of zero, use "
             "exact_threshold()."
         )
     return sigmas[block.name]

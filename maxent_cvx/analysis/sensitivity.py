@@ -130,7 +130,7 @@ class Sensitivity(Summarised):
         # A row that is constant under w has no curvature to measure it by.
         metric = np.maximum(total.diagonal(), solution.row_scales**2)
         prox = terms.prox(y, *terms.shifted(y, *form.room(solution.row_means)), metric)
-        slope = np.diag(prox.slope) + sum(sign * np.outer(v, v) for sign, v in prox.bends)
+        slope = prox.jacobian()
         root = np.sqrt(metric)
         system = identity - slope + slope @ (total / root / root[:, None])
         moves = -np.linalg.lstsq(system, slope, rcond=1e-13)[0] / root / root[:, None]

@@ -6,9 +6,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
-
-import numpy as np
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..inputs import Array, Mask
 from ..kernels import curvature
@@ -32,6 +30,8 @@ class Tilt:
         The constant which, added to ``A'y``, makes the weights sum to one.
     defect : float
         How far the weights are from the stated form.
+    rates : ndarray or None
+        How fast each weight falls as its score rises, if that is not the weight itself.
     """
 
     value: float
@@ -41,6 +41,7 @@ class Tilt:
     hessian: curvature.Hessian = None
     second: Any = None
     defect: float = 0.0
+    rates: Array | None = None
     _weights: Array | None = None
 
     @property
@@ -50,11 +51,35 @@ class Tilt:
         return self._weights
 
 
+class Rebuilt(NamedTuple):
+    """Some weights, set against those that their scores give.
+
+    Attributes
+    ----------
+    distance : float
+        The l1 distance between the two.
+    excess : float
+        The total by which the weights break their bounds, or lie where none is allowed.
+    value, gap : float
+        Their divergence, and by how much it plus ``scores @ w`` exceeds its minimum.
+    zeta : float
+        As in `Tilt`.
+    """
+
+    distance: Any
+    excess: Any
+    value: Any
+    gap: Any
+    zeta: Any
+
+
 class Divergence(ABC):
     """What the solvers and the certificate need to know about the objective."""
 
     k: int
     form_name: str
+    # Whether `rebuilt` takes a batch of weights.
+    batches = False
 
     @property
     @abstractmethod
@@ -81,20 +106,16 @@ class Divergence(ABC):
         """Evaluate the dual at ``y``, with the second moments that ``order`` asks for."""
 
     @abstractmethod
-    def value(self, weights: Array) -> float:
-        """The divergence of some weights."""
+    def rebuilt(self, scores: Array, weights: Array, mean_score: Any) -> Rebuilt:
+        """The verifier's check of the form of w. It shares no step with `tilt`."""
 
     @abstractmethod
     def model(self, w: cp.Expression, scale: float | None) -> tuple[cp.Expression, list[Any]]:
         """The CVXPY objective and constraints: the textbook's, or for ``w`` summing to scale."""
 
-    def excess(self, weights: Array) -> float:
-        """The total by which some weights break their own bounds."""
-        return 0.0
-
-    def log_weights(self, matrix: Matrix, y: Array, tilt: Tilt) -> Array:
-        """The logarithm of the tilt's weights, accurate where they underflow."""
-        return np.log(tilt.weights)
+    def log_weights(self, matrix: Matrix, y: Array, zeta: float) -> Array | None:
+        """The logarithm of the weights at ``y``, if it is more accurate than they are."""
+        return None
 
     def lowest(self, scores: Array) -> tuple[float, float]:
         """The least ``scores @ w`` over allowed weights, and the highest score that it uses."""

@@ -12,11 +12,13 @@ import numpy as np
 from ..inputs import Array, Mask
 from ..kernels import curvature, sweep
 from ..kernels.matrix import Matrix
-from .base import Divergence, Tilt
+from .base import Divergence, Rebuilt, Tilt
 from .normalising import falling_root, weighted_tilt
 
 if TYPE_CHECKING:
     import cvxpy as cp
+
+_LEAST_FLOAT = float(np.finfo(float).tiny)
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +30,7 @@ class RelativeEntropy(Divergence):
     unrestricted: RelativeEntropy | None = None
 
     form_name = "w ∝ q·exp(−Aᵀy)"
+    batches = True
 
     @property
     def stated(self) -> RelativeEntropy:
@@ -64,7 +67,7 @@ class RelativeEntropy(Divergence):
 
         def weigh() -> Array:
             if raw is None:
-                return np.exp(self.log_weights(matrix, y, tilt))
+                return np.exp(self.log_weights(matrix, y, value))
             if len(sums.shifts) == 1:
                 return np.divide(raw, sums.mass, out=raw)
             for span, shift in zip(matrix.spans, sums.shifts, strict=True):
@@ -79,13 +82,31 @@ class RelativeEntropy(Divergence):
             ) / sums.mass
         return tilt
 
-    def log_weights(self, matrix: Matrix, y: Array, tilt: Tilt) -> Array:
+    def log_weights(self, matrix: Matrix, y: Array, zeta: float) -> Array:
         uniform = math.log(self.k) if self.log_prior is None else 0.0
-        return matrix.vector(sweep.exponents, self.log_prior, y=y) - (tilt.zeta + uniform)
+        return matrix.vector(sweep.exponents, self.log_prior, y=y) - (zeta + uniform)
 
-    def value(self, weights: Array) -> float:
-        used = weights > 0
-        return float(weights[used] @ (np.log(weights[used]) - self.log_q[used]))
+    def rebuilt(self, scores: Array, weights: Array, mean_score: Any) -> Rebuilt:
+        exponent = self.log_q - scores
+        exponent -= (peak := np.asarray(exponent.max(axis=-1, keepdims=True)))
+        form = np.exp(exponent)
+        form /= (mass := np.asarray(form.sum(axis=-1, keepdims=True)))
+        form -= weights
+        zeta, value = (peak + np.log(mass))[..., 0], self._value(weights)
+        distance = np.asarray(abs(form).sum(axis=-1))
+        return Rebuilt(distance, self._excess(weights), value, value + mean_score + zeta, zeta)
+
+    def _value(self, weights: Array) -> Any:
+        logs = np.log(np.maximum(weights, _LEAST_FLOAT))
+        logs -= self.log_q if self.support is None else np.where(self.support, self.log_q, 0)
+        logs *= weights
+        return np.asarray(logs.sum(axis=-1))
+
+    def _excess(self, weights: Array) -> Any:
+        if self.support is None and np.asarray(weights.min()) >= 0:
+            return 0.0
+        allowed = np.maximum(weights, 0) * (True if self.support is None else self.support)
+        return np.asarray(abs(weights - allowed).sum(axis=-1))
 
     def model(self, w: cp.Expression, scale: float | None) -> tuple[cp.Expression, list[Any]]:
         import cvxpy as cp
@@ -114,6 +135,7 @@ class BoundedEntropy(RelativeEntropy):
     upper: Array
 
     form_name = "w = clip(c·q·exp(−Aᵀy), lower, upper)"
+    batches = False
 
     def tilt(self, matrix: Matrix, y: Array, order: int) -> Tilt:
         exponent = np.asarray(matrix.vector(sweep.exponents, self.log_q, y=y))
@@ -138,9 +160,29 @@ class BoundedEntropy(RelativeEntropy):
         value = peak + zeta - weights @ pushed
         return weighted_tilt(matrix, order, value, peak + zeta, weights, free)
 
-    def log_weights(self, matrix: Matrix, y: Array, tilt: Tilt) -> Array:
-        unclipped = np.asarray(super().log_weights(matrix, y, tilt))
+    def log_weights(self, matrix: Matrix, y: Array, zeta: float) -> Array:
+        unclipped = np.asarray(super().log_weights(matrix, y, zeta))
         return np.clip(unclipped, np.log(self.lower), np.log(self.upper))
+
+    def rebuilt(self, scores: Array, weights: Array, mean_score: Any) -> Rebuilt:
+        scores, weights, form = np.asarray(scores), np.asarray(weights), np.empty(self.k)
+        exponent = self.log_q - scores
+
+        def surplus(zeta: float) -> tuple[float, float]:
+            np.clip(np.exp(exponent - zeta), self.lower, self.upper, out=form)
+            free = form @ ((self.lower < form) & (form < self.upper))
+            return form.sum() - 1, (form.sum() - 1) / free
+
+        # Any zeta would be sound here, as it is only what the weights are compared with.
+        j = np.argmax(np.minimum(weights - self.lower, self.upper - weights))
+        zeta = falling_root(
+            surplus, float(np.nan_to_num(exponent[j] - np.log(weights[j]), posinf=0, neginf=0))
+        )
+        value, least = self._value(weights), self._value(form) + scores @ form
+        excess = np.abs(weights - np.clip(weights, self.lower, self.upper)).sum()
+        return Rebuilt(
+            np.abs(weights - form).sum(), excess, value, value + mean_score - least, zeta
+        )
 
     def lowest(self, scores: Array) -> tuple[float, float]:
         # Start every weight at its lower bound and fill up the cheapest first.
@@ -152,9 +194,6 @@ class BoundedEntropy(RelativeEntropy):
         threshold = scores[order[last]]
         above = scores - threshold
         return float(threshold + above @ np.where(above < 0, self.upper, self.lower)), threshold
-
-    def excess(self, weights: Array) -> float:
-        return float(np.abs(weights - np.clip(weights, self.lower, self.upper)).sum())
 
     def can_vanish(self) -> Mask:
         return (self.lower == 0) & (self.upper > 0)

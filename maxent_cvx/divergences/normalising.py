@@ -18,7 +18,7 @@ def weighted_tilt(
     sums = matrix.sums(weights, min(order, sweep.DIAGONAL))
     hessian = curvature.scatter(matrix, bend, order) if order else None
     mean = sums.first / sums.mass
-    return Tilt(float(value), mean, float(zeta), lambda: weights, hessian, sums.second)
+    return Tilt(float(value), mean, float(zeta), lambda: weights, hessian, sums.second, rates=bend)
 
 
 def falling_root(surplus: Callable[[float], tuple[float, float]], x: float) -> float:

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..inputs import Array, Mask
 from ..kernels.matrix import Matrix
-from .base import Divergence, Tilt
+from .base import Divergence, Rebuilt, Tilt
 from .entropy import RelativeEntropy
 from .normalising import falling_root, weighted_tilt
 
@@ -89,8 +89,22 @@ class ReversedEntropy(Divergence):
         return tilt
 
     def value(self, weights: Array) -> float:
+        """The divergence of some weights."""
         ratio = np.divide(weights, self.source, out=np.ones(self.k), where=self.source > 0)
         return -float(self.source @ np.log(ratio))
+
+    def rebuilt(self, scores: Array, weights: Array, mean_score: Any) -> Rebuilt:
+        weights, zeta = np.asarray(weights), 1 - mean_score
+        denominator, used = zeta + np.asarray(scores), self.source > 0
+        # Near its pole y cannot resolve a weight, so there the denominator is judged instead.
+        needed = np.where(weights > 0, self.source / weights, np.where(used, np.inf, 0))
+        in_weight = np.where(denominator > 0, np.abs(weights - self.source / denominator), np.inf)
+        in_denominator = np.abs(denominator - needed)
+        near_pole = ~(in_weight <= in_denominator)
+        distance = in_weight[~near_pole].sum() + in_denominator[near_pole].max(initial=0)
+        value = self.value(weights)
+        least = self.source[used] @ np.log(np.where(near_pole, needed, denominator)[used])
+        return Rebuilt(distance, -np.minimum(weights, 0).sum(), value, value - least, zeta)
 
     def model(self, w: cp.Expression, scale: float | None) -> tuple[cp.Expression, list[Any]]:
         import cvxpy as cp
@@ -107,14 +121,10 @@ class ReversedEntropy(Divergence):
     def without(self, emptied: Mask) -> None:
         return None
 
-    def anchored(self, weights: Array) -> ReversedEntropy:
-        """The divergence whose proximal steps start from these weights."""
-        return replace(self, anchor=weights)
-
     def renewed(self, tilt: Tilt) -> ReversedEntropy:
         if tilt.defect <= 1e-12:
             return self
-        return replace(self.anchored(tilt.weights), stiffness=min(10 * self.stiffness, 1e3))
+        return replace(self, anchor=tilt.weights, stiffness=min(10 * self.stiffness, 1e3))
 
     def eased(self, tilt: Tilt) -> ReversedEntropy:
         if self.also_held is not False:

@@ -1,4 +1,4 @@
-"""The Hessian of the dual: a weighted covariance of the rows, formed or only applied."""
+"""The Hessian of the dual: a weighted covariance of the rows, formed, factored or applied."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import numpy as np
 
 from .. import deadline
 from ..inputs import EPS, Array
-from . import sweep
+from . import rowspace, sweep
 from .matrix import Matrix
 
 _MOST_SWEEPS = 400
@@ -66,7 +66,47 @@ class MatrixFree:
                 return
 
 
-Hessian = Any  # an array of shape (..., m, m), or MatrixFree
+@dataclass(frozen=True)
+class Factored:
+    """``root'root + damping'damping``, with the digits that forming it would lose.
+
+    ``magnitude`` is each row's root mean square, which sets the rounding of its moment.
+    """
+
+    root: Array
+    magnitude: Array
+    damping: Array
+
+    @classmethod
+    def of(cls, matrix: Matrix, weights: Array) -> Factored:
+        """The scatter of the rows under some weights."""
+        space, magnitude = rowspace.of_rows(matrix, weights)
+        return cls(space.root(), magnitude, np.zeros((0, matrix.m)))
+
+    def diagonal(self) -> Array:
+        return np.asarray((self.root**2).sum(axis=0) + (self.damping**2).sum(axis=0))
+
+    def __matmul__(self, v: Array) -> Array:
+        return np.asarray(self.root @ v @ self.root + self.damping @ v @ self.damping)
+
+    def stacked(self, root: Array) -> Factored:
+        """With the curvature ``root'root`` added."""
+        return replace(self, root=np.vstack([self.root, root]))
+
+    def in_basis(self, basis: Array) -> Factored:
+        """``basis' H basis``."""
+        return Factored(self.root @ basis, self.magnitude @ abs(basis), self.damping @ basis)
+
+    def solve(self, rhs: Array) -> Array:
+        """``inv(H) rhs``, but for rounding along redundant rows, which leads nowhere."""
+        space = rowspace.of_root(np.vstack([self.root, self.damping]), self.magnitude)
+        pull, spread = rhs @ space.weak, np.maximum(space.spread, rowspace.CONSTANT)
+        flat = 2 * ((self.root @ space.weak) ** 2).sum(axis=0) < spread**2
+        pull[flat & (np.abs(pull) <= Matrix.rounding)] = 0
+        return np.asarray(space.solve_resolved(rhs) + space.weak @ (pull / spread**2))
+
+
+Hessian = Any  # an array of shape (..., m, m), Factored or MatrixFree
 
 
 def covariance(
@@ -89,7 +129,7 @@ def scatter(matrix: Matrix, weights: Array, order: int) -> Hessian:
 def diagonal(hessian: Hessian) -> Array:
     """The variances."""
     values: Array = (
-        hessian.diagonal() if isinstance(hessian, MatrixFree) else hessian.diagonal(0, -2, -1)
+        hessian.diagonal(0, -2, -1) if isinstance(hessian, np.ndarray) else hessian.diagonal()
     )
     return values
 
@@ -104,6 +144,8 @@ def plus(hessian: Hessian, extra: Array) -> Hessian:
     """Add a diagonal, given as a vector."""
     if isinstance(hessian, MatrixFree):
         return replace(hessian, ridge=hessian.ridge + extra)
+    if isinstance(hessian, Factored):
+        return replace(hessian, damping=np.vstack([hessian.damping, np.diag(np.sqrt(extra))]))
     total = hessian.copy()
     m = total.shape[-1]
     total.reshape(*total.shape[:-2], m * m)[..., :: m + 1] += extra
@@ -113,7 +155,9 @@ def plus(hessian: Hessian, extra: Array) -> Hessian:
 def solve(hessian: Hessian, rhs: Array, accuracy: float) -> Array:
     """``inv(H) rhs``. Only a matrix-free solve stops at the given relative accuracy."""
     if isinstance(hessian, MatrixFree):
-        return _conjugate_gradients(hessian, rhs, accuracy)
+        return conjugate_gradients(hessian, rhs, accuracy)[0]
+    if isinstance(hessian, Factored):
+        return hessian.solve(rhs)
     if rhs.ndim == 1:
         # Cholesky does not mind the units of the rows.
         _, solution, failed = _lapack().dposv(hessian, rhs)
@@ -131,8 +175,8 @@ def solve_general(system: Array, rhs: Array) -> Array:
     return np.linalg.solve(system, rhs[..., None])[..., 0]
 
 
-def _conjugate_gradients(hessian: MatrixFree, rhs: Array, accuracy: float) -> Array:
-    """Solve a positive semidefinite system, preconditioned by its diagonal.
+def conjugate_gradients(hessian: MatrixFree, rhs: Array, accuracy: float) -> tuple[Array, bool]:
+    """Solve a semidefinite system, preconditioned by its diagonal, and say whether that worked.
 
     Every iterate is a descent direction with ``x'H x = x'rhs``. So unlike SciPy's routine, this
     one can hand back its last at the `deadline`, or where rounding leaves no curvature.
@@ -146,46 +190,45 @@ def _conjugate_gradients(hessian: MatrixFree, rhs: Array, accuracy: float) -> Ar
             break
         product = hessian @ search
         if not (bend := search @ product) > 0:
-            return solution if solution.any() else search
+            return (solution if solution.any() else search), False
         solution += size / bend * search
         residual = residual - size / bend * product
         scaled = residual / scale
         previous, size = size, residual @ scaled
         search = scaled + size / previous * search
-    return solution
+    return solution, not size > goal
 
 
 def proximal_descent(
     hessian: MatrixFree, y: Array, prox: Callable[[Array, Array, Array], Array], accuracy: float
-) -> Array:
-    """Minimise a quadratic about ``y`` plus kinked terms, by accelerated proximal gradients.
+) -> tuple[Array, bool]:
+    """Minimise a quadratic about ``y`` plus kinked terms by FISTA, and say whether that worked.
 
-    ``prox(x, H (x - y), metric)`` is the forward-backward map. Each product can cross any number
+    ``prox(y + d, H d, metric)`` is the forward-backward move. Each product can cross any number
     of kinks, and redundant rows do no harm, which an active-set method cannot promise.
     """
     variance, stretch = hessian.diagonal(), 2.0
-    x = point = y
-    fall = point_fall = np.zeros_like(y)
+    d = point = fall = point_fall = np.zeros_like(y)
     run, opening = 0, None
     for _ in hessian.budget():
-        trial = prox(x, fall, stretch * variance)
-        move = trial - x
-        length, trial_fall = (variance * move) @ move, hessian @ (trial - y)
-        if length <= (16 * EPS) ** 2 * (variance * x) @ x:
-            return trial
+        move = prox(y + d, fall, stretch * variance)
+        trial = np.where(y + d + move, d + move, -y)
+        length, trial_fall = (variance * move) @ move, hessian @ trial
+        if length <= EPS**2 * (variance * (y + d)) @ (y + d):
+            return trial, True
         # The number of rows times the diagonal bounds any covariance, whatever rounding says.
         if move @ (trial_fall - fall) > stretch * length and stretch < y.size:
             stretch *= 1.5
             continue
         opening = opening or stretch**2 * length
         if not stretch**2 * length > accuracy**2 * opening:
-            return trial
+            return trial, True
         # Momentum starts again whenever it carries the point uphill.
         run = 0 if (variance * move) @ (trial - point) < 0 else run + 1
         push = run / (run + 3)
-        x, fall = trial + push * (trial - point), trial_fall + push * (trial_fall - point_fall)
+        d, fall = trial + push * (trial - point), trial_fall + push * (trial_fall - point_fall)
         point, point_fall = trial, trial_fall
-    return point
+    return point, False
 
 
 def secant_update(hessian: Array, step: Array, change: Array) -> Array:

@@ -11,6 +11,7 @@ import dask
 import dask.array as da
 import numpy as np
 
+from .. import deadline
 from ..inputs import Array, is_dask
 from ..threads import serial_blas
 from .matrix import Matrix
@@ -24,7 +25,7 @@ _FAN_IN = 8
 class DaskMatrix(Matrix):
     """Rows of which some are Dask arrays. `vector` is lazy, and kernels may take lazy vectors.
 
-    Nothing is kept on the workers between sweeps, so Dask can redo whatever a lost one held.
+    Every value on the workers comes from a graph, so Dask can redo whatever a lost one held.
     """
 
     in_memory = False
@@ -46,6 +47,7 @@ class DaskMatrix(Matrix):
     def reduce(
         self, kernel: Callable[..., T], merge: Callable[[T, T], T], *vectors: Any, **settings: Any
     ) -> T:
+        deadline.check()
         work = partial(_merged, merge, partial(kernel, **settings), self.centre)
         results = list(self._on_chunks(work, vectors).to_delayed())
         while len(results) > 1:
@@ -58,6 +60,10 @@ class DaskMatrix(Matrix):
 
     def vector(self, kernel: Callable[..., Array], *vectors: Any, **settings: Any) -> Any:
         return self._on_chunks(partial(_joined, partial(kernel, **settings), self.centre), vectors)
+
+    def held(self, vector: Any) -> Any:
+        deadline.check()
+        return vector.persist() if is_dask(vector) else vector
 
     def _on_chunks(self, work: Callable[..., Any], vectors: Sequence[Any]) -> Any:
         """One task for each run of outcomes, given its chunks of rows and of the vectors."""

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from .. import deadline
 from ..inputs import BLOCK_ENTRIES, EPS, Array, Mask, is_dask, is_sparse
 from ..threads import fold
 from . import sweep
@@ -36,20 +37,23 @@ class Matrix:
         self.parts = tuple(parts)
         self.centre = np.zeros(self.m)
         self._bases: tuple[tuple[Array, Array], ...] = ()
-        self._whole: Array | None = None
-        if self.in_memory and self.can_centre and self.m * self.k <= BLOCK_ENTRIES:
-            self._whole = np.ascontiguousarray(parts[0] if len(parts) == 1 else np.vstack(parts))
-            self.parts = (self._whole,)
+        # Whether A is small enough to be held, centred, as one block.
+        self.in_one_block = self.in_memory and self.can_centre and self.m * self.k <= BLOCK_ENTRIES
+        if self.in_one_block:
+            self.parts = (np.ascontiguousarray(parts[0] if len(parts) == 1 else np.vstack(parts)),)
+
+    @cached_property
+    def _whole(self) -> Array | None:
+        if not self.in_one_block:
+            return None
+        return np.asarray(
+            self.parts[0] - self.centre[:, None] if self.centre.any() else self.parts[0]
+        )
 
     @property
     def entries(self) -> int:
         """The number of entries that one sweep reads."""
         return int(self.m * self.k)
-
-    @property
-    def in_one_block(self) -> bool:
-        """Whether A is small enough to be held, centred, as one block."""
-        return self._whole is not None
 
     @property
     def spans(self) -> list[slice]:
@@ -67,8 +71,7 @@ class Matrix:
         """The same rows less ``centre``, which replaces any earlier centre."""
         other = copy.copy(self)
         other.centre = centre
-        if self._whole is not None:
-            other._whole = self.parts[0] - centre[:, None]
+        vars(other).pop("_whole", None)
         return other
 
     def transformed(self, basis: Array) -> Matrix:
@@ -79,6 +82,10 @@ class Matrix:
         other._bases += ((self.centre, basis),)
         other.m, other.centre = len(basis), np.zeros(len(basis))
         return other
+
+    def taking(self, rows: Mask) -> Matrix:
+        """Some of the rows, less their centre."""
+        return self.transformed(np.eye(self.m)[rows])
 
     def columns(self, outcomes: Any) -> Any:
         """The block for a slice or an array of outcomes."""
@@ -105,7 +112,8 @@ class Matrix:
             return kernel(self._whole, *vectors, **settings)
 
         def work(span: slice) -> T:
-            pieces = (None if vector is None else vector[span] for vector in vectors)
+            deadline.check()
+            pieces = (None if vector is None else vector[..., span] for vector in vectors)
             return kernel(self.columns(span), *pieces, **settings)
 
         return fold(work, self.spans, merge)
@@ -122,6 +130,10 @@ class Matrix:
         self.reduce(fill, lambda *_: None, result, *vectors)
         return result
 
+    def held(self, vector: Any) -> Any:
+        """A vector over the outcomes, worked out once if it is lazy."""
+        return vector
+
     def scores(self, y: Array) -> Array:
         """``A'y``."""
         return np.asarray(self.vector(sweep.exponents, None, y=-y))
@@ -134,6 +146,14 @@ class Matrix:
         """The least and greatest entry of each row, over the outcomes kept."""
         negated, greatest = self.reduce(sweep.extremes, np.maximum, keep)
         return -negated, greatest
+
+
+class Stack(Matrix):
+    """The matrices of many small problems, as one array of shape (n, m, k)."""
+
+    def __init__(self, matrices: Array) -> None:
+        super().__init__([matrices[0]])
+        self._whole = matrices
 
 
 def stack(parts: Sequence[Any]) -> Matrix:

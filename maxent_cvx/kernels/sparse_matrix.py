@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import math
 import operator
 from collections.abc import Sequence
@@ -14,7 +13,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from ..inputs import BLOCK_ENTRIES, Array, is_dask, is_sparse
+from ..inputs import BLOCK_ENTRIES, Array, Mask, is_dask, is_sparse
 from ..threads import fold
 from .matrix import Matrix
 
@@ -62,13 +61,13 @@ class SparseMatrix(Matrix):
         stride = -(-count // 2) if by_row else 1
         runs = [edges[i : i + stride + 1] for i in range(0, count, stride)]
         blocks = fold(lambda run: _blocks(parts, run), runs, operator.add)
-        self._uncentred = self._blocks = dict(zip(edges, blocks, strict=False))
+        self._uncentred = dict(zip(edges, blocks, strict=False))
         # Unknown until `gram` has been tried.
         self.gram_fits: bool | None = None
 
     @property
     def entries(self) -> int:
-        return sum(block.nnz for block in self._blocks.values())
+        return sum(block.nnz for block in self._uncentred.values())
 
     @property
     def spans(self) -> list[slice]:
@@ -76,16 +75,24 @@ class SparseMatrix(Matrix):
 
     @cached_property
     def movable(self) -> Any:
-        stored = sum(np.bincount(one.indices, minlength=self.m) for one in self._blocks.values())
+        stored = sum(np.bincount(one.indices, minlength=self.m) for one in self._uncentred.values())
         return stored == self.k
 
     def centred(self, centre: Array) -> Matrix:
-        other = copy.copy(self)
-        other.centre, other._blocks = centre, dict(self._uncentred)
-        for start, block in self._uncentred.items() if centre.any() else ():
-            arrays = block.data - centre[block.indices], block.indices, block.indptr
-            other._blocks[start] = sparse.csc_array(arrays, shape=block.shape)
+        other = super().centred(centre)
+        vars(other).pop("_blocks", None)
         return other
+
+    @cached_property
+    def _blocks(self) -> dict[int, Any]:
+        blocks = dict(self._uncentred)
+        for start, block in self._uncentred.items() if self.centre.any() else ():
+            arrays = block.data - self.centre[block.indices], block.indices, block.indptr
+            blocks[start] = sparse.csc_array(arrays, shape=block.shape)
+        return blocks
+
+    def taking(self, rows: Mask) -> Matrix:
+        return stack_sparse([sparse.hstack([one[rows] for one in self._blocks.values()])])
 
     def columns(self, outcomes: Any) -> Any:
         if isinstance(outcomes, slice) and outcomes in self._spans:

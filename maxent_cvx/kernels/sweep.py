@@ -81,20 +81,6 @@ def covariance_product(block: Any, weights: Array, *, v: Array, level: float) ->
     return _times(block, scores)
 
 
-def deviations(block: Any, weights: Array, *, mean: Array, part: int = 1) -> Array:
-    """The weighted sum of ``|A - mean|`` in each row. A ``part`` of it gives a lower bound."""
-    if isinstance(block, np.ndarray):
-        if part > 1:
-            count = block.shape[-1] // part
-            block, weights = block[..., :count], weights[..., :count]
-        distance = block - mean[..., None]
-        return _times(np.abs(distance, out=distance), weights)
-    # Count every entry as a zero, then correct the stored ones.
-    means = mean[block.indices]
-    correction = _with_entries(block, np.abs(block.data - means) - np.abs(means))
-    return np.maximum(correction @ weights + np.abs(mean) * weights.sum(), 0)
-
-
 def extremes(block: Any, keep: Mask | None) -> Array:
     """Minus the least, and the greatest, entry of each row: both merge by maximum."""
     if keep is not None:
@@ -107,12 +93,19 @@ def extremes(block: Any, keep: Mask | None) -> Array:
     return np.stack([-least, greatest])
 
 
-def triangle(block: Array, weights: Array, *, mean: Array, rows: Mask) -> Array:
-    """R for a row of ones and then some rows, to twice the digits of their product.
+def covariance_with(block: Any, weights: Array, *, basis: Array, mean: Array) -> Array:
+    """The weighted scatter of the rows with some combinations of them, one to a column."""
+    combined = (basis.T @ block - (mean @ basis)[:, None]) * weights
+    return np.asarray(block @ combined.T - np.outer(mean, combined.sum(axis=1)))
+
+
+def triangle(block: Any, weights: Array, *, basis: Array, mean: Array) -> Array:
+    """R for a row of ones and then some combinations of the rows.
 
     Less its first row and column, ``R'R`` is their weighted scatter, even if ``mean`` is off.
     """
-    rooted = np.vstack([np.ones(block.shape[1]), block[rows] - mean[rows, None]]) * np.sqrt(weights)
+    combined = basis.T @ block - (mean @ basis)[:, None]
+    rooted = np.vstack([np.ones(weights.size), combined]) * np.sqrt(weights)
     return np.asarray(np.linalg.qr(rooted.T, mode="r"))
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from .. import deadline
 from ..certificate import DEFAULT_TOL
 from ..distortions import Distortion, Norm, checked_distortion
 from ..divergences import RelativeEntropy
@@ -121,7 +122,7 @@ class Weigher:
     @classmethod
     def checked(cls, k: int, m: int, distortion: Any, sigma: Any, tol: Any) -> Weigher:
         """Take the settings as a user gives them."""
-        distortion = Norm(2) if distortion is None else checked_distortion(distortion)
+        distortion = Norm(2) if distortion is None else checked_distortion(distortion).stated(m)
         distortion.check(m, "LIME, with one row for each feature,")
         return cls(k, m, distortion, positive_number(sigma, "sigma"), positive_number(tol, "tol"))
 
@@ -133,10 +134,10 @@ class Weigher:
         terms = Terms([block], targets := np.zeros(self.m), targets)
 
         def in_lockstep(run: slice) -> None:
-            if watch.remaining < 0:
+            if deadline.remaining() < 0:
                 return
             neighbors, points = (np.asarray(part, dtype=np.float64) for part in gather(run))
-            found = batch.solve(terms, neighbors.mT, points, self.tol, watch)
+            found = batch.solve(terms, neighbors.mT, points, self.tol)
             np.copyto(weights[run], found.weights, where=found.certified[:, None])
             for i in np.flatnonzero(~found.certified & np.isfinite(found.y).all(axis=1)):
                 starts[run.start + i] = found.y[i].copy()
@@ -146,31 +147,27 @@ class Weigher:
             if runs := batch.runs(terms, n, self.k):
                 fold(in_lockstep, runs, lambda *_: None)
             for query in np.flatnonzero(np.isnan(weights[:, 0])).tolist():
-                if watch.remaining < 0:
+                if deadline.remaining() < 0:
                     raise _unfinished(weights, _OUT_OF_TIME)
                 (neighbors,), (point,) = gather(slice(query, query + 1))
                 try:
-                    weights[query] = self._alone(terms, neighbors, point, starts.get(query), watch)
+                    weights[query] = self._alone(terms, neighbors, point, starts.get(query))
                 except ConvergenceError as error:
-                    raise _unfinished(weights, _why(query, error, watch)) from error
+                    raise _unfinished(weights, _why(query, error)) from error
                 watch.advance()
         return weights
 
-    def _alone(
-        self, terms: Terms, neighbors: Any, point: Any, start: Array | None, watch: Watch
-    ) -> Array:
+    def _alone(self, terms: Terms, neighbors: Any, point: Any, start: Array | None) -> Array:
         b, matrix = (
             np.asarray(point, dtype=np.float64),
             Matrix([as_table(neighbors.T, "neighbors")]),
         )
         form = Form(matrix, b, b, tuple(terms.blocks), RelativeEntropy(self.k))
-        # The same deadline, without the bar, which counts queries and not steps.
-        quiet = Watch(np.clip(watch.remaining, 1e-9, 1e300))
-        return dual.solve(form, self.tol, start, watch=quiet, terms=terms).weights
+        return dual.solve(form, self.tol, start).weights
 
 
-def _why(query: int, error: ConvergenceError, watch: Watch) -> str:
-    if watch.remaining < 0 or error.certificate is None:
+def _why(query: int, error: ConvergenceError) -> str:
+    if deadline.remaining() < 0 or error.certificate is None:
         return _OUT_OF_TIME
     return (
         f"could not certify query {query}, whose worst figure is {error.certificate.worst:.1e}. "

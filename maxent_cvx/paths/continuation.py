@@ -5,24 +5,24 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
+from itertools import takewhile
 
 import numpy as np
 
+from .. import deadline
 from ..analysis.multipliers import misses
-from ..analysis.penalties import chosen_block, with_block, with_sigma
+from ..analysis.penalties import with_sigma
 from ..distortions import Norm
 from ..errors import ConvergenceError
 from ..form import Block, Form
 from ..inputs import Array
 from ..solution import Solution
 from ..solvers.watch import Watch
-from ..terms import Terms
 from ..threads import serial_blas
 from . import corrector
-from .sigma_batch import SigmaBatch, can_batch, certificate
+from .members import certified
 
-Solve = Callable[[Form, Array | None, Terms | None], Solution]
+Solve = Callable[[Form, Array | None], Solution]
 
 # Solved points this close, in standard deviations of A'y, can be interpolated between.
 _NEAR = 1.5
@@ -32,7 +32,6 @@ _MOST_POINTS_EXTRAPOLATED = 7
 def follow(form: Form, block: Block, sigmas: Array, solve: Solve, watch: Watch) -> list[Solution]:
     """The solution at each of some rising sigmas."""
     solved: dict[int, Solution] = {}
-    terms_for = _sharing_a_cone_step(form, block)
 
     def keep(i: int, solution: Solution) -> None:
         solved[i] = solution
@@ -41,9 +40,9 @@ def follow(form: Form, block: Block, sigmas: Array, solve: Solve, watch: Watch) 
     def solve_at(i: int, start: Array | None) -> None:
         tuned, y = with_sigma(form, block, sigmas[i]), None if start is None else start / form.unit
         try:
-            keep(i, solve(tuned, y, terms_for(tuned)))
+            keep(i, solve(tuned, y))
         except ConvergenceError as error:
-            if start is None or watch.remaining < 0:
+            if start is None or deadline.remaining() < 0:
                 error.add_note(f"The path had reached sigma = {sigmas[i]:g}.")
                 raise
             # A path must not fail where a single solve would succeed.
@@ -67,7 +66,7 @@ def follow(form: Form, block: Block, sigmas: Array, solve: Solve, watch: Watch) 
             # Whatever fails here is solved below, with safeguards.
             with np.errstate(all="ignore"), suppress(np.linalg.LinAlgError), serial_blas():
                 if len(anchors) <= last:
-                    for i, one in corrector.fill(block, sigmas[: last + 1], anchors, watch):
+                    for i, one in corrector.fill(block, sigmas[: last + 1], anchors):
                         keep(i, one)
     for i in range(last):
         if i not in solved:
@@ -77,49 +76,15 @@ def follow(form: Form, block: Block, sigmas: Array, solve: Solve, watch: Watch) 
     return [solved[i] for i in range(sigmas.size)]
 
 
-def _sharing_a_cone_step(form: Form, block: Block) -> Callable[[Form], Terms | None]:
-    """Compile the step of custom distortions once, with the block's sigma as a parameter."""
-    soft = with_sigma(form, block, 1.0)
-    if not Terms(soft.blocks, form.lo, form.hi).custom:
-        return lambda _: None
-    import cvxpy as cp
-
-    from ..cones import ConeStep
-
-    sigma = cp.Parameter(nonneg=True)
-    blocks = with_block(form, replace(block, sigma=sigma, radius=None)).blocks
-    step = ConeStep(blocks, form.lo, form.hi)
-
-    def terms_for(tuned: Form) -> Terms:
-        terms = Terms(tuned.blocks, form.lo, form.hi)
-        terms.cone_step, sigma.value = step, chosen_block(tuned, block.name).sigma
-        return terms
-
-    return terms_for
-
-
 def _past_threshold(top: Solution, block: Block, sigmas: Array) -> list[Solution]:
     """Certify a solution with zero distortion for lower sigmas, from the highest down."""
-    form, tol, norm = top.form, top.certificate.tol, block.distortion
-    if not isinstance(norm, Norm) or misses(top)[block.rows].any() or not can_batch(form, block):
+    norm = block.distortion
+    if not isinstance(norm, Norm) or misses(top)[block.rows].any():
         return []
     sigmas = sigmas[sigmas >= norm.dual_norm(top.y[block.rows])][::-1]
-    if not sigmas.size:
-        return []
-    shared = (top.y / form.unit, top.row_means, top.row_scales, np.array(top.relative_entropy))
-    with np.errstate(all="ignore"):
-        checks = SigmaBatch(form, block, sigmas).judge(*shared, tol)
-    found = []
-    for sigma, rows in zip(sigmas, checks, strict=True):
-        if not (proof := certificate(top.certificate.exponential_form, rows, tol, form)):
-            break
-        tuned, objective = with_sigma(form, block, sigma), top.relative_entropy + rows.charge
-        found.append(
-            replace(
-                top, form=tuned, certificate=proof, objective=objective, details={"iterations": 0}
-            )
-        )
-    return found
+    y = np.tile(top.y / top.form.unit, (sigmas.size, 1))
+    found = certified(top, block, sigmas, [top.weights] * sigmas.size, y, 0)
+    return [one for one in takewhile(bool, found) if one]
 
 
 def _distance(first: Solution, second: Solution) -> float:

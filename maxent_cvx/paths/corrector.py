@@ -7,23 +7,22 @@ points together. A point that does not settle is left to the safeguarded solver.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..analysis.penalties import with_sigma
-from ..certificate import Verdict, row_scale
+from .. import deadline
 from ..divergences import RelativeEntropy, Tilt
 from ..form import Block, Form
 from ..inputs import Array
 from ..kernels import curvature, sweep
-from ..solution import Solution, solution
+from ..solution import Solution
 from ..solvers.newton import damping_metric, least_damping
-from ..solvers.watch import Watch
-from .sigma_batch import SigmaBatch, can_batch, certificate
+from ..solvers.step import Step
+from .members import can_batch, certified, steps
 
 # The distance between knots, in standard deviations of the scores A'y.
 _KNOT_SPACING = 0.25
@@ -54,7 +53,7 @@ def can_correct(form: Form, block: Block, points: int) -> bool:
 
 
 def fill(
-    block: Block, sigmas: Array, solved: Mapping[int, Solution], watch: Watch
+    block: Block, sigmas: Array, solved: Mapping[int, Solution]
 ) -> Iterator[tuple[int, Solution]]:
     """Yield certified solutions by position. The first and the last must be solved already."""
     first = solved[0]
@@ -64,36 +63,35 @@ def fill(
     places = sorted(knots)
     y = np.array([np.interp(sigmas[live], sigmas[places], row) for row in
                   np.transpose([knots[i].y for i in places])]).T  # fmt: skip
-    batch = SigmaBatch(form, block, sigmas[live])
-    guess = _predicted(batch, knots, live, y)
+    step_all = partial(steps, form, block, sigmas[live])
+    guess = _predicted(step_all, knots, live, y)
     if chosen := _new_knots(knots, live, guess):
         knots |= {int(live[i]): _local(form, guess.y[i]) for i in chosen}
-        guess = _predicted(batch, knots, live, guess.y)
+        guess = _predicted(step_all, knots, live, guess.y)
     y, value, _, hessian = guess
     if form.matrix.k > _MOST_OUTCOMES_UNSHARED and form.matrix.can_centre:
         # Single precision is three times as fast, and good enough for the first correction. More
         # damping keeps its rounding from moving y far along redundant rows.
         mean = _shared_sweep(form, y, value, [], np.float32)[1]
         damped = curvature.plus(hessian, 1e-4 * curvature.diagonal(hessian))
-        y = y + batch.step(damped, y, np.where(np.isfinite(mean), mean, guess.mean)).direction
+        y = y + step_all(damped, y, np.where(np.isfinite(mean), mean, guess.mean)).direction
     before = np.full(live.size, np.inf)
     for rounds in range(_MOST_ROUNDS):
         tilts = _tilts(form, y, value)
         value, mean = np.array([t.value for t in tilts]), np.array([t.mean for t in tilts])
-        step = SigmaBatch(form, block, sigmas[live]).step(hessian, y, np.nan_to_num(mean))
+        step = steps(form, block, sigmas[live], hessian, y, np.nan_to_num(mean))
         decrement = np.sqrt(np.abs(np.vecdot(step.direction, step.fall)))
         decrement[~np.isfinite(value + mean.sum(axis=1))] = np.inf
         if (done := (decrement <= tol / 2) & step.settled).any():
-            # As in `certify`, an eighth of a large matrix will do if there are digits to spare.
-            parts = np.where((decrement <= tol / 50) & (not form.matrix.in_one_block), 8, 1)[done]
-            tilts = list(compress(tilts, done))
-            found = _certified(first, block, sigmas[live[done]], y[done], tilts, parts, rounds)
+            weights = [tilt.weights for tilt in compress(tilts, done)]
+            found = certified(first, block, sigmas[live[done]], weights, y[done], rounds)
             yield from ((int(i), one) for i, one in zip(live[done], found, strict=True) if one)
         # The weights of the points that go on are dropped before the next are made.
         del tilts
         going = ~done & (decrement < np.minimum(before, 1))
-        if not going.any() or watch.remaining < 0:
+        if not going.any():
             return
+        deadline.check()
         value = (value - np.vecdot(mean, step.direction))[going]
         y, live, hessian = (y + step.direction)[going], live[going], hessian[going]
         slow, before = (decrement > 0.05 * before)[going], decrement[going]
@@ -128,11 +126,13 @@ def _interpolated(knots: Mapping[int, _Local], live: Any, y: Array) -> _Local:
     )
 
 
-def _predicted(batch: SigmaBatch, knots: Mapping[int, _Local], live: Any, y: Array) -> _Local:
+def _predicted(
+    step_all: Callable[..., Step], knots: Mapping[int, _Local], live: Any, y: Array
+) -> _Local:
     """Solve the quadratic model that the knots give near each y."""
     near = _interpolated(knots, live, y)
     mean = near.mean - np.matvec(near.hessian, y - near.y)
-    step = batch.step(near.hessian, y, mean)
+    step = step_all(near.hessian, y, mean)
     y = y + step.direction
     value = near.value - np.vecdot(near.mean, y - near.y)
     return _Local(y, value, mean - step.fall, _interpolated(knots, live, y).hessian)
@@ -195,26 +195,3 @@ def _sums(block: Any, log_prior: Any, *outs: Array, y: Array, shift: Array) -> A
         for out, row in zip(outs, raw, strict=False):
             out[span] = row
     return total
-
-
-def _deviations(block: Any, *weights: Array, means: Array, parts: Any) -> Array:
-    members = zip(weights, means, parts, strict=True)
-    return np.array([sweep.deviations(block, w, mean=mean, part=part) for w, mean, part in members])
-
-
-def _certified(
-    like: Solution, block: Block, sigmas: Array, y: Array, tilts: list[Tilt], parts: Any, steps: int
-) -> Iterator[Solution | None]:
-    """The solution at each y, or None where its certificate fails."""
-    form, tol, matrix = like.form, like.certificate.tol, like.form.matrix
-    mean, weights = np.array([tilt.mean for tilt in tilts]), [tilt.weights for tilt in tilts]
-    spread: Array = matrix.reduce(_deviations, np.add, *weights, means=mean, parts=parts)
-    scale = row_scale(spread, mean + matrix.centre, matrix.rounding, tol)
-    entropy = -np.array([tilt.value for tilt in tilts]) - np.vecdot(y, mean)
-    checks = SigmaBatch(form, block, sigmas).judge(y, mean, scale, entropy, tol)
-    for i, (tilt, rows, value) in enumerate(zip(tilts, checks, entropy.tolist(), strict=True)):
-        proof = certificate(abs(float(weights[i].sum()) - 1) + tilt.defect, rows, tol, form)
-        verdict = Verdict(proof, weights[i], mean[i], scale[i], value, value + rows.charge)
-        tuned, details = with_sigma(form, block, sigmas[i]), {"iterations": steps}
-        found = solution(tuned, y[i], tilt, verdict, "NEWTON", details, like.forced_by)
-        yield found if proof.ok else None

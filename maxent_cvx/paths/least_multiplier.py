@@ -12,7 +12,7 @@ from ..analysis.multipliers import Dependence, Leeway, misses, sides
 from ..analysis.penalties import NoThresholdError
 from ..balls import dual_exponent
 from ..cones import solve_tightly
-from ..custom_norm import CustomNorm
+from ..custom.norm import CustomNorm
 from ..distortions import Norm
 from ..errors import ConvergenceError
 from ..form import Block

@@ -14,12 +14,15 @@ from ..analysis.multipliers import misses
 from ..analysis.penalties import NoThresholdError, chosen_block
 from ..display.tables import Summarised, Table
 from ..distortions import Norm
-from ..form import Block, Form
+from ..form import Block, Form, outside
 from ..inputs import Array, as_floats, frozen
 from ..solution import Solution
 from ..solvers.watch import Watch
 from .continuation import Solve, follow
 from .threshold import exact_threshold, norm_of
+
+# Each point keeps its weights, so this is 4 GB.
+MOST_WEIGHTS = 500_000_000
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -81,7 +84,7 @@ class Path(Summarised, Sequence[Solution]):
         values = []
         for one in self:
             low, high = one.form.room(one.row_means)
-            rounding = np.maximum(low, 0) + np.minimum(high, 0) + misses(one)
+            rounding = outside(low, high) + misses(one)
             values.append(distortion.least((rounding - high)[rows], (rounding - low)[rows]))
         return _column(values)
 
@@ -136,6 +139,12 @@ def traced(form: Form, block: Block, sigmas: Array, solve: Solve, watch: Watch) 
             "with .soft(mx.Norm(p))."
         )
     rising, places = np.unique(sigmas, return_inverse=True)
+    if form.matrix.in_memory and (size := rising.size * form.matrix.k) > MOST_WEIGHTS:
+        raise ValueError(
+            f"A path is limited to {MOST_WEIGHTS:,} weights in all, and {rising.size:,} sigmas of "
+            f"{form.matrix.k:,} outcomes need {8 * size / 1e9:.3g} GB. Pass fewer sigmas, or solve "
+            "them in a loop with start= and keep only what you need."
+        )
     solutions = follow(form, block, rising, solve, watch)
     return Path(block.name, form, tuple(solutions[place] for place in places))
 

@@ -19,7 +19,7 @@ from ..solution import Solution, Status
 from ..solvers import dual
 
 if TYPE_CHECKING:
-    from ..custom_norm import CustomNorm
+    from ..custom.norm import CustomNorm
 
 
 def norm_of(block: Block) -> Norm | CustomNorm | None:
@@ -30,7 +30,7 @@ def norm_of(block: Block) -> Norm | CustomNorm | None:
         return Norm(2) if block.size == 1 else None
     if isinstance(block.distortion, Squared | Huber):
         return None
-    from ..custom_norm import custom_norm
+    from ..custom.norm import custom_norm
 
     return custom_norm(block.distortion, block.size)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from ..inputs import Array
 from ..kernels import sweep
 from ..solution import Status
 from ..terms import Terms
+from ..verifier import certify
 from .canvas import GUIDE, PROOF, SOLUTION, TARGET, axes, checked_limits, circle, finished, literal
 from .conjugates import conjugate
 from .pooling import pooled
@@ -106,7 +106,7 @@ def _window(outcome: Outcome, terms: Terms) -> Array:
     """The low and high corners of a box around zero, y and any ball of a like size."""
     form, solution, _ = outcome
     prior = form.divergence.tilt(form.matrix, np.zeros(form.lo.size), sweep.NONE)
-    spread = form.matrix.reduce(sweep.deviations, operator.add, prior.weights, mean=prior.mean)
+    spread = certify(form, prior.weights, 0 * prior.mean, 1.0).scale
     varies = spread > 1e3 * form.matrix.rounding * np.abs(prior.mean + form.matrix.centre)
     # A multiplier of one over its row's spread changes the weights by a factor of about e.
     natural = form.unit / np.where(varies, spread, 1.0)

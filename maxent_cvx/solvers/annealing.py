@@ -12,11 +12,11 @@ from itertools import islice
 
 import numpy as np
 
+from .. import deadline
 from ..form import Form
 from ..inputs import Array
 from ..terms import Terms
-from .newton import iterates
-from .watch import Watch
+from .newton import Curvature, iterates
 
 _STEPS_A_STAGE = 15
 _MOST_STAGES = 60
@@ -24,7 +24,7 @@ _MOST_STAGES = 60
 _EASY_RANGE = 30.0
 
 
-def annealed(form: Form, y: Array, order: int, watch: Watch) -> tuple[Array | None, int]:
+def annealed(form: Form, y: Array, kind: Curvature) -> tuple[Array | None, int]:
     """Multipliers near the solution, if any, and the steps spent. Newton's method is slow at y."""
     span = float(np.ptp(form.matrix.scores(y)))
     if not span > 3 * _EASY_RANGE:
@@ -32,9 +32,10 @@ def annealed(form: Form, y: Array, order: int, watch: Watch) -> tuple[Array | No
     share, growth, spent = _EASY_RANGE / span, 4.0, 0
     reached, known, slope = 0.0, np.zeros_like(y), np.zeros_like(y)
     for _ in range(_MOST_STAGES):
-        if watch.remaining < 0 or growth < 1.1 or share < 1e-18:
+        deadline.check()
+        if growth < 1.1 or share < 1e-18:
             break
-        found, steps = _stage(form, share, known + (share - reached) * slope, order)
+        found, steps = _stage(form, share, known + (share - reached) * slope, kind)
         spent += steps
         if found is None and not reached:
             share /= 100
@@ -50,11 +51,11 @@ def annealed(form: Form, y: Array, order: int, watch: Watch) -> tuple[Array | No
     return None, spent
 
 
-def _stage(form: Form, share: float, start: Array, order: int) -> tuple[Array | None, int]:
+def _stage(form: Form, share: float, start: Array, kind: Curvature) -> tuple[Array | None, int]:
     """Solve roughly with a share of every sigma, and count the steps."""
     blocks = tuple(replace(b, sigma=b.sigma * share) if b.sigma else b for b in form.blocks)
     terms = Terms(blocks, form.lo, form.hi)
-    points = iterates(replace(form, blocks=blocks), terms, terms.nearest_allowed(start), order)
+    points = iterates(replace(form, blocks=blocks), terms, terms.nearest_allowed(start), kind)
     for steps, point in enumerate(islice(points, _STEPS_A_STAGE)):
         if point.decrement < 1e-3:
             return point.y + point.direction, steps

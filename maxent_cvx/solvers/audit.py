@@ -7,55 +7,56 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..certificate import Certificate, Verdict, certify
-from ..divergences import Tilt
+from .. import deadline
+from ..certificate import DEFAULT_TOL, Certificate
 from ..errors import ConvergenceError, InfeasibleError
 from ..form import Block, Form
 from ..inputs import Array
-from ..kernels import sweep
-from ..terms import Terms
+from ..solution import Solution
+from ..verifier import certify
 from . import dual
 
-
-def judged(form: Form, weights: Array, y: Array, tol: float) -> tuple[Form, Tilt, Verdict]:
-    """The verdict on a pair (w, y), with the frame and the tilt that it used."""
-    with np.errstate(all="ignore"):
-        sums = form.matrix.sums(np.abs(weights))
-        mean = np.where(form.matrix.movable, sums.first / (sums.mass or 1), 0)
-        form = form.centred(form.matrix.centre + mean)
-        tilt = form.divergence.tilt(form.matrix, y, sweep.NONE)
-        return (
-            form,
-            tilt,
-            certify(form, Terms(form.blocks, form.lo, form.hi), y, tilt, tol, weights),
-        )
+# Weights that meet every condition must also be this near the solution: five times tol, or the
+# accuracy that the solver itself can promise where rows are nearly dependent.
+AGREEMENT, _SOLVER_ACCURACY = 5, 1e-6
 
 
 def audit(form: Form, weights: Array, y: Array | None, tol: float) -> Certificate:
     """The certificate of anyone's weights.
 
     The problem's own solution supplies what the caller cannot: multipliers that are valid when
-    rows are redundant, and the proof that a boundary target empties some outcomes.
+    rows are redundant, and the rays that a boundary target needs. It also exposes weights that are
+    far from it although, on nearly dependent rows, they meet every condition.
     """
     if form.extras:
         from .conic.route import audit_with_extras
 
         return audit_with_extras(form, weights, y, tol)
-    attempts = []
-    if y is not None:
-        attempts.append(judged(form, weights, y, tol)[2].certificate)
-        if attempts[0].ok or weights.all():
-            return attempts[0]
-    with suppress(InfeasibleError, ConvergenceError):
-        best = dual.solve(form, tol)
-        multipliers = best.y / form.unit if y is None else y
-        attempts.append(judged(best.form, weights, multipliers, tol)[2].certificate)
-        if attempts[-1].ok:
-            return attempts[-1]
-    if y is None:
-        attempts.append(judged(form, weights, _matching(form, weights), tol)[2].certificate)
+    given = None if y is None else certify(form, weights, y, tol)
+    if given is not None and not given.ok and weights.all():
+        return given.certificate
+    best = _solved(form, min(tol, DEFAULT_TOL), y)
+    rays = () if best is None else best.rays
+    attempts = [] if y is None else [certify(form, weights, y, tol, rays) if rays else given]
+    if best is not None:
+        own = certify(form, weights, best.y / form.unit, tol, rays)
+        attempts += [own] * (y is None)
+    if y is None and not (attempts and attempts[0].ok):
+        attempts.append(certify(form, weights, _matching(form, weights), tol))
     # Of two failures, the one that fits the form says more about what is wrong.
-    return min(attempts, key=lambda certificate: (not certificate.ok, certificate.exponential_form))
+    certificates = [attempt.certificate for attempt in attempts if attempt]
+    certificate = min(certificates, key=lambda one: (not one.ok, one.exponential_form))
+    if certificate.ok and best is not None:
+        if not own.certificate.exponential_form <= max(AGREEMENT * tol, _SOLVER_ACCURACY):
+            return own.certificate
+    return certificate
+
+
+def _solved(form: Form, tol: float, start: Array | None = None) -> Solution | None:
+    with suppress(InfeasibleError, ConvergenceError):
+        return dual.solve(form, tol, start)
+    deadline.check()
+    return None
 
 
 def _matching(form: Form, weights: Array) -> Array:
@@ -63,6 +64,5 @@ def _matching(form: Form, weights: Array) -> Array:
     sums = form.matrix.sums(np.maximum(weights, 0))
     moments, m = sums.first / (sums.mass or 1), form.lo.size
     exact = replace(form, lo=moments, hi=moments, blocks=(Block("moments", slice(0, m)),))
-    with suppress(InfeasibleError, ConvergenceError):
-        return dual.solve(exact).y / form.unit
-    return np.zeros(m)
+    found = _solved(exact, DEFAULT_TOL)
+    return np.zeros(m) if found is None else found.y / form.unit

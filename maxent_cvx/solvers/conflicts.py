@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
+from .. import deadline
 from ..divergences import BoundedEntropy
-from ..errors import InfeasibleError
+from ..errors import InfeasibleError, OutOfTime
 from ..form import Form, rows_of
 from ..inputs import Array, Mask, frozen
+from ..kernels import sweep
 from ..solution import target_text
+from .rays import Hull
 
-# Each row tried costs a solve, so long lists are made minimal by name only.
-_MOST_ROWS_TRIED = 24
+# Each trial costs a solve. A clash of more rows than this is thinned only in large pieces.
+_MOST_ROWS_TRIED = 32
+_MOST_PIECES = 8
 _MOST_ROWS_NAMED = 8
 _REMEDY = (
     "Change a target, or soften it with .soft(mx.Norm(2), sigma=...) to get as near as can be."
@@ -22,34 +27,75 @@ _REMEDY = (
 
 def explain(form: Form, ray: Array, refute: Callable[[Form], Array | None]) -> InfeasibleError:
     """The error for a checked ray. ``refute`` gives a ray for a form, or None if it finds none."""
-    m = ray.size
-
-    def whole_blocks(ray: Array) -> Mask:
-        return rows_of((block for block in form.blocks if ray[block.rows].any()), m)
-
-    for block in form.blocks:
-        rest = whole_blocks(ray) & ~rows_of([block], m)
-        if ray[block.rows].any() and rest.any():
-            smaller = refute(form.keeping(rest))
-            ray = ray if smaller is None else smaller
-    if 1 < np.count_nonzero(ray) <= _MOST_ROWS_TRIED:
-        for row in np.flatnonzero(ray):
-            rest = (ray != 0) & (np.arange(m) != row)
-            if ray[row] and rest.any():
-                smaller = refute(form.keeping(rest))
-                ray = ray if smaller is None else smaller
-    return worded(form, ray)
+    clash = _Clash(form, ray, refute)
+    try:
+        clash.drop_blocks()
+        clash.drop_rows()
+    except OutOfTime:
+        note = "The time_limit ended the search for a smaller set that clashes."
+        return worded(replace(form, notes=(*form.notes, note)), clash.ray)
+    return worded(form, clash.ray, clash.ranked())
 
 
-def worded(form: Form, ray: Array, *, on_boundary: bool = False) -> InfeasibleError:
+class _Clash:
+    """A deletion filter: rows are left out for as long as the rest can still be refuted."""
+
+    def __init__(self, form: Form, ray: Array, refute: Callable[[Form], Array | None]) -> None:
+        self.form, self.ray, self.refute = form, ray, refute
+        self.hull = Hull(form, sweep.DIAGONAL)
+
+    def ranked(self) -> Array:
+        """The ray's rows, those that do most in it first."""
+        rows = np.flatnonzero(self.ray)
+        return rows[np.argsort(-np.abs(self.ray * self.hull.widths)[rows], kind="stable")]
+
+    def refuted(self, rows: Mask) -> bool:
+        """Whether these rows clash by themselves. If so, their ray replaces the last."""
+        part, kept = self.form.only(rows)
+        if not rows.any() or (smaller := self.refute(part)) is None:
+            return False
+        self.ray = np.zeros_like(self.ray)
+        self.ray[kept] = smaller
+        return True
+
+    def drop_blocks(self) -> None:
+        for block in self.form.blocks:
+            others = (b for b in self.form.blocks if b is not block and self.ray[b.rows].any())
+            if self.ray[block.rows].any():
+                self.refuted(rows_of(others, self.ray.size))
+
+    def drop_rows(self) -> None:
+        places, size = np.arange(self.ray.size), 2
+        # A few rows usually carry the ray, and small sets are quick to try.
+        while 4 * size < (rows := self.ranked()).size:
+            self.refuted(np.isin(places, rows[:size]))
+            size *= 2
+        pieces = 2
+        while (rows := self.ranked()).size > 1:
+            singly = rows.size <= _MOST_ROWS_TRIED
+            for piece in np.array_split(rows[::-1], rows.size if singly else pieces):
+                if self.ray[piece].any():
+                    self.refuted((self.ray != 0) & ~np.isin(places, piece))
+            if np.count_nonzero(self.ray) == rows.size:
+                pieces *= 2
+            if singly or pieces > _MOST_PIECES:
+                return
+
+
+def worded(
+    form: Form, ray: Array, ranked: Array | None = None, *, on_boundary: bool = False
+) -> InfeasibleError:
     """Name the rows of a ray. ``on_boundary`` is for targets that make the objective infinite."""
     used = [(b, int(i)) for b in form.blocks for i in np.flatnonzero(ray[b.rows])]
+    named = used
+    if ranked is not None and len(used) > _MOST_ROWS_NAMED:
+        named = [used[i] for i in np.searchsorted(np.flatnonzero(ray), ranked)]
     unit = np.broadcast_to(form.unit, ray.shape)
     lo, hi = form.lo / unit, form.hi / unit
     listed = [
         f"{block.label(i)!r} {target_text(lo[block.rows][i], hi[block.rows][i], digits=12)}"
         + f" (with a miss of {block.kind})" * (block.radius is not None)
-        for block, i in used[:_MOST_ROWS_NAMED]
+        for block, i in named[:_MOST_ROWS_NAMED]
     ]
     rows = ", ".join(listed) + f" and {len(used) - len(listed)} more rows" * (
         len(used) > len(listed)
@@ -58,7 +104,8 @@ def worded(form: Form, ray: Array, *, on_boundary: bool = False) -> InfeasibleEr
     names, attainable = form.names(ray != 0), None
     if len(used) == 1:
         row = int(np.flatnonzero(ray)[0])
-        values = form.matrix.centred(np.zeros(ray.size)).scores((ray != 0) / unit[row])
+        with deadline.lifted():
+            values = form.matrix.centred(np.zeros(ray.size)).scores((ray != 0) / unit[row])
         attainable = (form.divergence.lowest(values)[0], -form.divergence.lowest(-values)[0] + 0.0)
         message = (
             f"Constraint {rows} cannot be met{bounded}: the attainable range is "
@@ -73,8 +120,7 @@ def worded(form: Form, ray: Array, *, on_boundary: bool = False) -> InfeasibleEr
             f"{rows} can be met only with zero weight on outcomes that the source gives weight, "
             "which makes the reversed relative entropy infinite."
         )
-    if form.notes:
-        message = " ".join([message, *form.notes, "You can state what is fixed, as with mean=."])
+    message = " ".join([message, *form.notes])
     ray = ray * unit
     return InfeasibleError(
         f"{message} {_REMEDY}",

@@ -5,26 +5,43 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from enum import Enum
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..divergences import Tilt
-from ..form import Form
+from ..form import Form, outside
 from ..inputs import EPS, Array, Mask
-from ..kernels import curvature, sweep
+from ..kernels import curvature, rowspace, sweep
+from ..kernels.matrix import Matrix
 from ..terms import Terms
 from .step import Step, newton_step
 
 # Damping, as a share of each row's variance. The least value covers the rounding in the Hessian.
 LEAST_DAMPING = 1e-12
-_DAMPING_FOR_NOISE = 1e-7
+# A factored Hessian needs none for that. This share of the residual keeps y below its inverse,
+# past which the rounding of y would blur the weights.
+_DAMPING_BY_RESIDUAL = 1e-8
 # Past this ratio of squared mean to variance, a row is centred again to save its digits.
 _OFF_CENTRE = 400.0
 _MOST_BACKTRACKS = 60
 # An old Hessian is trusted up to this decrement, and its steps are planned down to this one.
 _TRUSTED = 0.2
 _GOAL = 3e-10
+
+
+class Curvature(Enum):
+    """How the Hessian is held. Each sees more nearly dependent rows than the last, at more cost."""
+
+    APPLIED = "applied to vectors"
+    FORMED = "formed"
+    FACTORED = "factored"
+
+    @property
+    def order(self) -> int:
+        """How much of the second moments it takes."""
+        return sweep.DIAGONAL if self is Curvature.APPLIED else sweep.FULL
 
 
 @dataclass(slots=True)
@@ -39,6 +56,11 @@ class Iterate:
         The largest change that the step makes to a moment, in standard deviations.
     blind : bool
         Whether the least damping, not curvature, set the step's length.
+    settled : bool
+        Whether the step is the minimiser of its model.
+    undamped : bool
+        Whether a short step shows that w is near the solution. Then any pull that the damping or
+        an inexact solve could hide is at the level of rounding.
     """
 
     form: Form
@@ -49,6 +71,8 @@ class Iterate:
     decrement: float
     residual: float
     blind: bool
+    settled: bool
+    undamped: bool
 
 
 class Guess(NamedTuple):
@@ -65,27 +89,31 @@ class Guess(NamedTuple):
 
 
 def iterates(
-    form: Form, terms: Terms, y: Array, order: int, guess: Guess | None = None, tol: float = 0.0
+    form: Form,
+    terms: Terms,
+    y: Array,
+    kind: Curvature,
+    guess: Guess | None = None,
+    tol: float = 0.0,
 ) -> Iterator[Iterate]:
-    """Yield iterates until no step can be found. ``guess`` lends its Hessian to the first.
-
-    Matrix-free steps are solved no more finely than reaching ``tol`` needs.
-    """
-    price = _hessian_price(form, terms) if order == sweep.FULL else -math.inf
+    """Yield iterates until no step can be found. ``guess`` lends its Hessian to the first."""
+    order = sweep.FULL if kind is Curvature.FORMED else sweep.DIAGONAL
+    price = _hessian_price(form, terms) if kind is Curvature.FORMED else -math.inf
     tilt = form.divergence.tilt(form.matrix, y, sweep.NONE if guess else order)
     hessian: Any = guess and guess.hessian
     second: Any = guess and guess.second
     lent_error, bend = (guess.error, guess.bend) if guess else (1.0, 0.5)
     damping = least = least_damping(form.matrix.rounding)
-    previous, was_fresh = math.inf, False
-    # In a long sum of equal terms, as with indicators, the errors pile up.
-    summing_error = EPS * min(form.matrix.k, 500_000) / 100
-    residual, accuracy = 1.0, 1e-6 if order == sweep.FULL else 1.0
+    previous, was_fresh, residual, accuracy = math.inf, False, 1.0, 1e-6
     while True:
         if fresh := tilt.hessian is not None:
             form, tilt = _well_centred(form, y, tilt, order)
             hessian, second = tilt.hessian, tilt.second
         low, high = form.room(tilt.mean)
+        if kind is Curvature.FACTORED:
+            rates = tilt.weights if tilt.rates is None else tilt.rates
+            hessian = curvature.Factored.of(form.matrix, rates)
+            low, high = _reconciled(form, hessian, tilt, low, high, tol)
         metric = damping_metric(
             second, low, high, form.matrix.centre + tilt.mean, form.matrix.rounding
         )
@@ -94,15 +122,13 @@ def iterates(
             free = second[rows] + matrix.diagonal() / damping / 1e3
             metric[rows] = np.minimum(metric[rows], free)
         ridge = metric * damping
-        if order != sweep.FULL:
-            enough = 0.01 * tol / (residual * accuracy or 1)
-            accuracy = min(0.1, max(residual**0.5, 1e-4, enough))
+        if kind is Curvature.APPLIED:
+            excess = _pull_over_rounding(terms, y, low, high, metric, tol)
+            accuracy = min(0.1, max(residual**0.5, 1e-4, 0.1 / (excess or 1)))
+            if excess <= 1:
+                yield Iterate(form, y, tilt, hessian, 0 * y, 0.0, 0.0, False, True, True)
         step = newton_step(terms, curvature.plus(hessian, ridge), y, low, high, accuracy)
-        if step is None and damping < 1:
-            # The model of an infeasible problem is too steep for the cone solver.
-            damping *= 1e4
-            continue
-        if step is None or not math.isfinite(expected := float(step.direction @ step.fall)):
+        if not math.isfinite(expected := float(step.direction @ step.fall)):
             return
         direction, decrement = step.direction, math.sqrt(abs(expected))
         if not fresh and decrement > _TRUSTED:
@@ -111,11 +137,12 @@ def iterates(
         damped = float((direction * ridge) @ direction)
         residual = math.sqrt(np.maximum.reduce(step.fall * step.fall / metric))
         blind = damped > 0.1 * expected and damping < 1e3 * least
-        if blind and damped * damping < summing_error**2 and least < _DAMPING_FOR_NOISE:
-            # Only rounding pulls along the redundant rows, so stop following it.
-            damping = least = _DAMPING_FOR_NOISE
-            continue
-        yield Iterate(form, y, tilt, hessian, direction, decrement, residual, blind)
+        enough = {Curvature.APPLIED: 0.0, Curvature.FORMED: least, Curvature.FACTORED: 1e-15}[kind]
+        settled = bool(step.settled)
+        yield Iterate(
+            form, y, tilt, hessian, direction, decrement, residual, blind, settled,
+            settled and damping <= enough,
+        )  # fmt: skip
 
         # How much the next step will shrink the decrement, and how much those after it would.
         if fresh:
@@ -134,6 +161,8 @@ def iterates(
             reached = form.divergence.tilt(form.matrix, y, order)
         elif keep and decrement * rate > _GOAL:
             hessian = curvature.secant_update(hessian, direction, tilt.mean - reached.mean)
+        if kind is Curvature.FACTORED:
+            least = min(max(_DAMPING_BY_RESIDUAL * residual, rowspace.CONSTANT**2), LEAST_DAMPING)
         if share < 0.1:
             # Enough damping to have cut this step to about ten times the length that worked.
             damping *= 1 + (0.1 / share - 1) * expected / (damped or expected)
@@ -141,6 +170,41 @@ def iterates(
         elif share == 1:
             damping = max(damping * min(0.01, decrement), least)
         tilt, previous, was_fresh = reached, decrement + 1e-100, fresh
+
+
+def _pull_over_rounding(
+    terms: Terms, y: Array, low: Array, high: Array, metric: Array, tol: float
+) -> float:
+    """The largest miss of a row's optimality condition, as a multiple of its rounding.
+
+    Products alone cannot show that no rows are nearly dependent. So without a formed Hessian, the
+    misses must be so small that even such rows could not magnify them.
+    """
+    stiffness = metric if terms.ridge is None else metric + terms.ridge
+    pull = stiffness * terms.prox(y, *terms.shifted(y, low, high), stiffness).move
+    size = np.sqrt(metric) + stiffness * np.abs(y)
+    return float(np.abs(pull / size).max()) / max(Matrix.rounding, 1e-5 * tol)
+
+
+def _reconciled(
+    form: Form, hessian: curvature.Factored, tilt: Tilt, low: Array, high: Array, tol: float
+) -> tuple[Array, Array]:
+    """Presolve: project redundant equalities onto the range of A, if they disagree within tol."""
+    rows = form.exact & (form.lo == form.hi)
+    null = rowspace.of_root(hessian.root[:, rows], hessian.magnitude[rows]).null
+    if not null.size:
+        return low, high
+    moments = (form.matrix.centre + tilt.mean)[rows]
+    leeway = tol**2 * tilt.second[rows] + (form.matrix.rounding * moments) ** 2
+    spread = leeway[:, None] * null
+    system = null.T @ spread
+    correction = np.zeros_like(low)
+    system = curvature.plus(system, EPS * system.diagonal() + 1e-300)
+    correction[rows] = spread @ curvature.solve(system, low[rows] @ null, 0.0)
+    if not (correction[rows] ** 2 <= leeway).all():
+        return low, high
+    moved = low - correction
+    return moved, (moved if low is high else high - correction)
 
 
 def _hessian_price(form: Form, terms: Terms) -> float:
@@ -169,7 +233,7 @@ def damping_metric(
     second: Array, low: Array, high: Array, moments: Array, rounding: float
 ) -> Array:
     """A squared size for each row, positive even when the weights have collapsed onto a point."""
-    miss = low if low is high else np.maximum(low, 0) + np.minimum(high, 0)
+    miss = outside(low, high)
     metric = second + miss * miss
     # A constant row that is met has only rounding to offer: all but freeze its multiplier.
     constant = metric <= (rounding * moments) ** 2 + 1e-280
@@ -214,7 +278,7 @@ def _line_search(
 
 def _score_size(y: Array, tilt: Tilt, form: Form) -> float:
     """A typical ``|A|'|y|``, which sets the rounding in the dual's value."""
-    return float(form.matrix.reduce(sweep.deviations, np.add, tilt.weights, mean=0 * y) @ np.abs(y))
+    return float(form.matrix.vector(sweep.sizes, y=y) @ tilt.weights)
 
 
 def needs_centre(mean: Array, variance: Array) -> Mask:

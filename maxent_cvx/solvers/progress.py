@@ -25,10 +25,10 @@ class Progress:
 
     Attributes
     ----------
-    falling : bool
-        Whether the last step cut the decrement as Newton's method should.
-    near, converged : bool
-        Whether the moments have settled, and whether the weights have too.
+    converged : bool
+        Whether the moments and the weights have settled.
+    stuck : bool
+        Whether short steps have stopped shrinking, or damping hides what they should follow.
     troubled : bool
         Whether it is time to look for a proof or a better start.
     idle : int
@@ -37,11 +37,9 @@ class Progress:
 
     def __init__(self, terms: Terms, tol: float, patience: int) -> None:
         self._terms, self._tol, self._patience = terms, tol, patience
-        # A cone solver's accuracy keeps the steps of custom blocks from shrinking further.
-        self._floor = 1e-7 if terms.custom else 0.0
         self._least_decrement = self._least_value = math.inf
         self._slow = self._blind = self.idle = 0
-        self.falling = self.near = self.converged = self.troubled = False
+        self.stuck = self.converged = self.troubled = False
 
     @property
     def stalled(self) -> bool:
@@ -50,7 +48,7 @@ class Progress:
     def note(self, point: Iterate) -> None:
         """Take in the next iterate."""
         decrement, best, tol = point.decrement, self._least_decrement, self._tol
-        self.falling = falling = decrement < 0.4 * best
+        falling = decrement < 0.4 * best
         value = 0.0 if falling else dual_value(point, self._terms)
         # Toward a tiny probability, each step takes only a constant share off the decrement.
         gaining = decrement < 0.7 * best or value < self._least_value - 1e-10 * (1 + abs(value))
@@ -59,8 +57,9 @@ class Progress:
         self._blind += point.blind
         self._least_decrement = min(best, decrement)
         self._least_value = min(self._least_value, value)
-        self.near = point.residual <= max(tol, self._floor, 1e3 * tol * (self.idle >= 2))
-        self.converged = self.near and decrement <= max(10 * tol, self._floor)
+        near = point.residual <= max(tol, 1e3 * tol * (self.idle >= 2))
+        self.converged = near and point.undamped and decrement <= 10 * tol
+        self.stuck = decrement < 1e-3 and (self.idle >= 3 or (point.blind and self._blind > 2))
         due = not falling and (
             self._slow % self._patience == 0 or value < -1 - point.form.divergence.ceiling
         )

@@ -1,39 +1,27 @@
-"""Proofs that the hard rows cannot be met, or only with some weights at zero.
-
-Newton's method only suggests a ray. Every claim is then checked against all the outcomes, with
-an allowance for rounding and no other tolerance.
-"""
+"""Search for Farkas rays. Newton's iterates only suggest one, and `farkas.check` decides."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from ..distortions import Norm
+from .. import farkas
+from ..farkas import ROUNDING, Proof
 from ..form import Form
-from ..inputs import EPS, Array, Mask
-from ..kernels import curvature, sweep
+from ..inputs import Array, Mask
+from ..kernels import curvature
 
-_ROUNDING = 8 * EPS
-_LIGHT = 1e-11
 # Scores that vary less than this, next to the rows, come from a nearly redundant ray.
 _FAINT = 1e-3
 
 
-@dataclass(frozen=True)
-class Proof:
-    """A ray, signed like y, and the outcomes that it empties. None means that it is infeasible."""
-
-    ray: Array
-    emptied: Mask | None = None
-
-
 class Hull:
     """The moments that allowed weights can reach, set against the hard rows."""
+
+    # A weight below this may be one that the targets force to zero.
+    LIGHT = 1e-11
 
     def __init__(self, form: Form, order: int) -> None:
         matrix = form.matrix
@@ -49,15 +37,15 @@ class Hull:
     def widths(self) -> Array:
         """The size of each row: its range or, if that is less, how far it is from its bounds."""
         (least, greatest), form = self.ranges, self.form
-        beyond = np.maximum(least - form.hi, form.lo - greatest) - _ROUNDING * np.abs(least)
+        beyond = np.maximum(least - form.hi, form.lo - greatest) - ROUNDING * np.abs(least)
         return np.maximum(greatest - least, beyond)
 
     @cached_property
     def pressed(self) -> Array:
         """1 where an upper bound is at or below all of its row, -1 for a lower bound, else 0."""
         (least, greatest), form = self.ranges, self.form
-        floor = form.hi <= least + _ROUNDING * np.abs(least)
-        roof = form.lo >= greatest - _ROUNDING * np.abs(greatest)
+        floor = form.hi <= least + ROUNDING * np.abs(least)
+        roof = form.lo >= greatest - ROUNDING * np.abs(greatest)
         # A constant row at its target presses on nothing.
         return floor * (form.hi < greatest) * 1.0 - roof * (form.lo > least)
 
@@ -65,9 +53,9 @@ class Hull:
         """Look for a proof in single rows, in y, in Newton's step, and in where weight is left."""
         if not self.hard.any():
             return None
-        if proof := self._single_rows():
+        if proof := self.single_rows():
             return proof
-        heavy = np.asarray(weights > _LIGHT)
+        heavy = np.asarray(weights > self.LIGHT)
         for ray, face in ((direction, None), (y, None), (y, heavy)):
             if proof := self._sharpened(self._admissible(ray), face):
                 return proof
@@ -75,16 +63,20 @@ class Hull:
 
     def may_empty(self, y: Array, weights: Array) -> bool:
         """A cheap test of whether some part of y bears only on the outcomes of least weight."""
-        heavy, support = np.asarray(weights > _LIGHT), self.form.divergence.support
+        heavy, support = np.asarray(weights > self.LIGHT), self.form.divergence.support
         scores = self.form.matrix.scores(self._levelled(y * self.hard, heavy, [1e-3]))
         light = ~heavy if support is None else support & ~heavy
         return bool(scores.max(where=light, initial=-np.inf) > scores.mean(where=heavy) + 1)
 
-    def check(self, ray: Array) -> Proof | None:
-        """What this ray proves, if anything."""
-        return self._verdict(ray, self.form.matrix.scores(ray))
+    def is_redundancy(self, move: Array) -> bool:
+        """Whether a move in y is mostly along combinations of rows that are exactly constant."""
+        everywhere = self._everywhere
+        level, size = self._levelled(move, everywhere), np.maximum(*np.abs(self.ranges))
+        whole, spread = np.abs(level * size).max(), self.form.matrix.scores(level)[everywhere].std()
+        return bool(whole > np.abs(move * size).max() / 2 and spread <= 1e-12 * whole)
 
-    def _single_rows(self) -> Proof | None:
+    def single_rows(self) -> Proof | None:
+        """What the rows whose targets are at or past their range prove."""
         pressed, (least, greatest) = self.pressed * self.form.exact, self.ranges
         if not pressed.any():
             return None
@@ -92,10 +84,10 @@ class Hull:
         beyond = np.maximum(least - self.form.hi, self.form.lo - greatest)
         worst = np.argmax(np.where(pressed, beyond / spread, -np.inf))
         if beyond[worst] > 0:
-            proof = self.check(pressed * (np.arange(pressed.size) == worst))
+            proof = farkas.check(self.form, pressed * (np.arange(pressed.size) == worst))
             if proof and proof.emptied is None:
                 return proof
-        return self.check(pressed / spread)
+        return farkas.check(self.form, pressed / spread)
 
     def _admissible(self, ray: Array) -> Array:
         """Drop entries of the wrong sign, on soft rows, or too small to be more than noise."""
@@ -115,13 +107,13 @@ class Hull:
             ray = ray / np.abs(ray * self.widths).max()
             scores = form.matrix.scores(ray)
             lowest, threshold = form.divergence.lowest(scores)
-            shortfall = self._limit(ray) - lowest
+            shortfall = farkas.limit(form, ray) - lowest
             height = np.abs(scores - threshold)
             height = height if support is None else np.where(support, height, np.nan)
             # Redundant rows leave every score level, and then all of the height is noise.
             if shortfall > max(1e-2 * np.nanmax(height), 1e-5):
                 return None
-            if proof := self._verdict(ray, scores):
+            if proof := farkas.check(form, ray, scores):
                 faint = proof.emptied is not None and np.nanmax(height) < _FAINT
                 return self._without_redundancy(ray) if faint else proof
             touching = height <= 100 * abs(shortfall) + 1e-13
@@ -132,9 +124,13 @@ class Hull:
 
     def _without_redundancy(self, ray: Array) -> Proof | None:
         """Judge a ray less its part along redundant rows, whose rounding can hide a small share."""
+        varying = self._admissible(ray - self._levelled(ray, self._everywhere))
+        return farkas.check(self.form, varying)
+
+    @property
+    def _everywhere(self) -> Mask:
         support = self.form.divergence.support
-        everywhere = np.ones(self.form.matrix.k, dtype=bool) if support is None else support
-        return self.check(self._admissible(ray - self._levelled(ray, everywhere)))
+        return np.ones(self.form.matrix.k, dtype=bool) if support is None else support
 
     def _levelled(self, ray: Array, face: Mask, accuracies: Sequence[float] = (1e-8,) * 3) -> Array:
         """Remove the part of the ray whose scores vary over the face."""
@@ -153,32 +149,3 @@ class Hull:
             slope = matrix.sums(weights * (scores - weights @ scores)).first
             ray = ray - used * curvature.solve(system, used * slope, accuracy)
         return ray
-
-    def _limit(self, ray: Array) -> float:
-        """The greatest ``ray @ A w`` that the hard rows allow."""
-        form = self.form
-        limit = math.fsum(ray * np.where(ray > 0, form.hi, np.where(ray < 0, form.lo, 0)))
-        for block in form.blocks:
-            if block.radius is not None and isinstance(block.distortion, Norm):
-                limit += block.radius * block.distortion.dual_norm(ray[block.rows])
-            elif block.radius is not None:
-                from ..cones import reach
-
-                limit += reach(block, ray[block.rows])
-        return limit
-
-    def _verdict(self, ray: Array, scores: Array) -> Proof | None:
-        form, divergence = self.form, self.form.divergence
-        bounds = np.where(ray > 0, form.hi, np.where(ray < 0, form.lo, 0))
-        noise = np.asarray(form.matrix.vector(sweep.sizes, y=ray)) + np.abs(ray) @ np.abs(bounds)
-        noise *= _ROUNDING
-        excess = scores - self._limit(ray)
-        if not np.isfinite(excess).all():
-            return None
-        if divergence.lowest(excess - noise)[0] > 0:
-            return Proof(ray)
-        lowest, threshold = divergence.lowest(excess + noise)
-        if lowest < 0:
-            return None
-        emptied = (excess - threshold > 16 * (noise + lowest)) & divergence.can_vanish()
-        return Proof(ray, emptied) if emptied.any() else None

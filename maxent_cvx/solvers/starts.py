@@ -15,11 +15,15 @@ from ..inputs import Array, frozen
 from ..kernels import curvature, sweep
 from ..kernels.matrix import Matrix
 from ..terms import Terms
-from .newton import LEAST_DAMPING, Guess, Iterate, damping_metric, iterates, needs_centre
+from .newton import LEAST_DAMPING, Curvature, Guess, Iterate, damping_metric, iterates, needs_centre
 from .step import newton_step
 
 # Outcomes are sampled in runs that fill a cache line.
 _RUN = 8
+# A share below this moves the other weights too little for the dual's value to guide it.
+_RARE = 1e-2
+# The step is known to about the damping, so a share left that is below this is only noise.
+_LEAST_SHARE_LEFT = 1e-10
 
 
 def from_sample(form: Form, terms: Terms) -> tuple[Form, Array, Guess | None] | None:
@@ -41,7 +45,7 @@ def from_sample(form: Form, terms: Terms) -> tuple[Form, Array, Guess | None] | 
     )
     small = replace(small, hi=small.lo if form.lo is form.hi else form.hi - matrix.centre)
     previous = 0.0
-    for point in islice(iterates(small, terms, np.zeros(matrix.m), sweep.FULL), 15):
+    for point in islice(iterates(small, terms, np.zeros(matrix.m), Curvature.FORMED), 15):
         # A rare row that the sample misses shows as a step that only damping limits.
         if point.blind and point.decrement > 1:
             return None
@@ -77,41 +81,25 @@ def _denoised(hessian: Array, error: float) -> tuple[Array, float]:
     return hessian, 1.0
 
 
-def whitened(point: Iterate, tol: float) -> Array | None:
-    """Solve on with the hard equalities replaced by orthonormal combinations of them.
+def toward_edges(point: Iterate, terms: Terms, ranges: tuple[Array, Array]) -> Array | None:
+    """Take Newton's step in the logarithm of each share that must change by orders of magnitude.
 
-    The Hessian squares the rows' condition number, so it cannot see directions that are nearly
-    redundant. A triangular factor can, and it tells them from the truly redundant ones.
+    Where nearly all the weight is at one end of a row, the rest falls exponentially in y. The
+    plain step then takes a factor of only e off it, however far it has to go.
     """
-    form, weights = point.form, point.tilt.weights
-    matrix, rows = form.matrix, form.exact & (form.lo == form.hi)
-    if not matrix.can_centre or rows.sum() < 2 or isinstance(point.hessian, curvature.MatrixFree):
+    form, tilt, (least, greatest) = point.form, point.tilt, ranges
+    centre, fall = form.matrix.centre, point.hessian @ point.direction
+    above, below = centre - least + tilt.mean, centre - greatest + tilt.mean
+    gap = np.where(above < -below, above, below)
+    left = 1 - fall / gap
+    rare = (gap * gap < _RARE * point.hessian.diagonal()) & ((left < 0.1) | (left > 10))
+    if not rare.any():
         return None
-    factor = matrix.reduce(
-        sweep.triangle, sweep.merge_triangles, weights, mean=point.tilt.mean, rows=rows
-    )[1:, 1:]
-    # Each row is measured against its distance from zero too, which sets its rounding.
-    spread = np.linalg.norm(factor, axis=0)
-    spread += 1e-3 * np.abs(matrix.centre + point.tilt.mean)[rows] + 1e-140
-    _, values, vectors = np.linalg.svd(factor / spread)
-    values = np.pad(values, (0, len(vectors) - values.size))
-    real = values > 1e-13
-    if not real.any():
-        return None
-    # Redundant combinations become rows of zeros, whose targets the certificate checks later.
-    basis, inverse = np.eye(matrix.m), np.eye(matrix.m)
-    basis[np.ix_(rows, rows)] = vectors / spread * np.where(real, 1 / values, 0)[:, None]
-    inverse[np.ix_(rows, rows)] = vectors * spread * (values * real)[:, None]
-    centre = np.where(rows, form.lo, matrix.centre)
-    lo, hi = form.lo - centre, form.hi - centre
-    white = replace(form, matrix=matrix.centred(centre).transformed(basis), lo=lo, hi=hi)
-    terms = Terms(white.blocks, lo, hi)
-    inner = None
-    for inner in islice(iterates(white, terms, inverse @ point.y, sweep.FULL), 30):
-        if inner.decrement <= tol:
-            return basis.T @ (inner.y + inner.direction)
-    # Rounding that was taken for a real direction leads nowhere.
-    return basis.T @ inner.y if inner and inner.decrement < 1 else None
+    left = np.maximum(left, _LEAST_SHARE_LEFT)
+    y = terms.nearest_allowed(
+        point.y + point.direction * np.where(rare, np.log(left) / (left - 1), 1)
+    )
+    return y if _no_worse(point, terms, y) else None
 
 
 def past_pressed_rows(point: Iterate, terms: Terms, pressed: Array) -> Array | None:
@@ -122,18 +110,25 @@ def past_pressed_rows(point: Iterate, terms: Terms, pressed: Array) -> Array | N
     """
     form, tilt = point.form, point.tilt
     rows = (pressed != 0) & ~form.hard & ~terms.custom_rows
-    if not rows.any() or tilt.hessian is None or isinstance(tilt.hessian, curvature.MatrixFree):
+    if not rows.any() or not isinstance(tilt.hessian, np.ndarray):
         return None
     low, high = form.room(tilt.mean)
     metric = damping_metric(tilt.second, low, high, form.matrix.centre + tilt.mean, 0.0)
     flat = np.where(rows, 1e-10, 1.0)
     hessian = curvature.plus(tilt.hessian, LEAST_DAMPING * metric) * flat * flat[:, None]
-    step = newton_step(terms, hessian, point.y, low, high)
-    if step is None:
-        return None
-    y = point.y + step.direction
-    before = tilt.value + tilt.mean @ point.y + terms.support(point.y, low, high)
-    trial = form.divergence.tilt(form.matrix, y, sweep.NONE)
-    after = trial.value + tilt.mean @ y + terms.support(y, low, high)
-    after += (y @ terms.quadratic_times(y) - point.y @ terms.quadratic_times(point.y)) / 2
-    return y if after <= before + 1e-14 * (1 + abs(before)) else None
+    y = point.y + newton_step(terms, hessian, point.y, low, high).direction
+    return y if _no_worse(point, terms, y) else None
+
+
+def _no_worse(point: Iterate, terms: Terms, y: Array) -> bool:
+    """Whether the dual is as good at y as at the iterate."""
+    form, tilt = point.form, point.tilt
+    low, high = form.room(tilt.mean)
+
+    def dual(at: Array, value: float) -> float:
+        kinked = terms.support(at, low, high) + at @ terms.quadratic_times(at) / 2
+        return float(value + tilt.mean @ at + kinked)
+
+    before = dual(point.y, tilt.value)
+    after = dual(y, form.divergence.tilt(form.matrix, y, sweep.NONE).value)
+    return after <= before + 1e-14 * (1 + abs(before))

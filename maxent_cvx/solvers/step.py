@@ -9,19 +9,29 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .. import deadline
+from ..form import outside
 from ..inputs import EPS, Array
 from ..kernels import curvature
-from ..kernels.curvature import Hessian, MatrixFree, times
+from ..kernels.curvature import Factored, Hessian, MatrixFree, times
 from ..terms import Prox, Terms
 
 _QUICK_ROUNDS = 8
+_SEARCHED_ROUNDS = 60
+_MOST_SEARCHES = 40
+# A full step this many times longer than y has run along redundant rows, past the next kink.
+_FAR = 1e4
 _NOISE = (16 * EPS) ** 2
+_SLOPE_ROUNDING = 64 * EPS
+# From this many rows, leaving out those that cannot move is worth the indexing.
+_WORTH_REDUCING = 50
 
 
 class Step(NamedTuple):
     """A move in y that the model expects to take the moments down by ``fall``.
 
     ``f(y + t d) + t (mean - fall)'d - t gain`` bounds the dual along the move, up to a constant.
+    ``settled`` is whether the model was minimised as accurately as was asked.
     """
 
     direction: Array
@@ -32,45 +42,39 @@ class Step(NamedTuple):
 
 def newton_step(
     terms: Terms, hessian: Hessian, y: Array, low: Array, high: Array, accuracy: float = 1e-6
-) -> Step | None:
-    """The step from ``y``, given a positive definite Hessian and the bounds less the moments.
-
-    None means that the cone solver failed on a custom distortion.
-    """
-    if terms.only_bounds and y.ndim == 1 and not isinstance(hessian, MatrixFree):
+) -> Step:
+    """The step from ``y``, given a positive definite Hessian and the bounds less the moments."""
+    if terms.only_bounds and y.ndim == 1 and isinstance(hessian, np.ndarray):
         if step := _step_within_bounds(terms, hessian, y, low, high):
             return step
     model = _with_quadratics(terms, hessian)
     model_low, model_high = terms.shifted(y, low, high)
-    if terms.smooth:
+    settled: Any = True
+    if terms.smooth and isinstance(model, MatrixFree):
+        direction, settled = curvature.conjugate_gradients(model, -model_low, accuracy)
+    elif terms.smooth:
         direction = curvature.solve(model, -model_low, accuracy)
-        if model is hessian:
+        if model is hessian and isinstance(model, np.ndarray):
             return Step(direction, -low)
-        settled: Any = True
+    elif isinstance(model, MatrixFree):
+
+        def move(x: Array, fall: Array, metric: Array) -> Array:
+            return terms.prox(x, model_low + fall, model_high + fall, metric).move
+
+        direction, settled = curvature.proximal_descent(model, y, move, accuracy)
     else:
-        start, gain = y, 0.0
-        if terms.custom:
-            taken = _cone_step(terms, hessian, y, low, high)
-            if taken is None:
-                return None
-            # The other rows are then solved again in NumPy, which is more accurate.
-            start, gain = taken
-        if isinstance(model, MatrixFree):
-
-            def prox(x: Array, fall: Array, metric: Array) -> Array:
-                return terms.prox(x, model_low + fall, model_high + fall, metric).point
-
-            point, settled = curvature.proximal_descent(model, y, prox, accuracy), True
-        else:
-            inner = _Model(terms, model, y, model_low, model_high, accuracy)
-            point, settled = inner.minimise(start)
-        direction = point - y
+        direction, settled = _Model(terms, model, y, model_low, model_high, accuracy).minimise()
     fall = times(hessian, direction)
     if terms.smooth:
-        return Step(direction, fall, np.vecdot(direction, terms.quadratic_times(direction)) / 2)
-    gain += (
-        terms.support(y, low, high) - terms.support(point, low, high) - np.vecdot(fall, direction)
-    )
+        gain = np.vecdot(direction, terms.quadratic_times(direction)) / 2
+        return Step(direction, fall, gain, settled)
+    # A custom block's conjugate is not known, but by convexity it gains at least nothing.
+    known = direction * ~terms.custom_rows if terms.custom else direction
+    point = y + direction
+    if terms.lo is not terms.hi:
+        point = np.where(np.isinf(np.where(point > 0, high, low)), 0, point)
+        direction = np.where(point, direction, -y)
+    gain = terms.support(y, low, high) - terms.support(point, low, high) - np.vecdot(fall, known)
     if terms.quadratic:
         gain -= np.vecdot(direction, terms.quadratic_times(y + point)) / 2
     return Step(direction, fall, np.fmax(gain, 0), settled)
@@ -102,40 +106,24 @@ def _step_within_bounds(
 def _with_quadratics(terms: Terms, hessian: Hessian) -> Hessian:
     if not terms.quadratic:
         return hessian
-    total = curvature.plus(hessian, np.zeros(1) if terms.ridge is None else terms.ridge)
+    ridge = np.zeros(terms.lo.shape[-1]) if terms.ridge is None else terms.ridge
+    if isinstance(hessian, Factored):
+        root = np.diag(np.sqrt(ridge))
+        for rows, matrix in terms.couplings:
+            root[rows, rows] = np.linalg.cholesky(matrix).T
+        return hessian.stacked(root[root.any(axis=1)])
+    total = curvature.plus(hessian, ridge)
     for rows, matrix in terms.couplings:
         total[..., rows, rows] += matrix
     return total
-
-
-def _cone_step(
-    terms: Terms, hessian: Array, y: Array, low: Array, high: Array
-) -> tuple[Array, float] | None:
-    """The next multipliers, and a lower bound on how much the custom blocks' terms fall."""
-    from ..cones import conjugate_at
-
-    root = np.sqrt(hessian.diagonal())
-    values, vectors = np.linalg.eigh(hessian / root / root[:, None])
-    factor = root[:, None] * vectors * np.sqrt(np.maximum(values, EPS))
-    program = terms.cone_step
-    step = program.solve(y, factor, low, high)
-    if step is None:
-        return None
-    point = terms.nearest_allowed(step.multiplier)
-    before, program.last = program.last or step, step
-    fall = sum(
-        conjugate_at(block, y, before.residual, low, high)
-        - conjugate_at(block, point, step.residual, low, high)
-        for block in terms.custom
-    )
-    return point, fall
 
 
 class _Model:
     """Semismooth Newton on the fixed point of the forward-backward map T.
 
     Full steps usually find the right piece in a few rounds. If they do not, an exact line
-    search on the forward-backward envelope, which is convex, makes them converge.
+    search on the forward-backward envelope, which is convex, makes them converge. Points are
+    held as moves from y, so that a large y costs them no digits.
     """
 
     def __init__(
@@ -145,73 +133,123 @@ class _Model:
         self.low, self.high = low, high
         # m times the diagonal bounds any covariance, as the envelope requires.
         self.metric = (y.shape[-1] + 1) * curvature.diagonal(hessian)
-        for block, ball in terms.balls:
-            # Any larger metric will do, and a point far from the ball would lose its digits.
-            rows = block.rows
-            size = block.sigma or ball.dual_norm(y[..., rows])[..., None]
-            miss = np.maximum(np.maximum(low, -high)[..., rows], 0) / ball.row_weights
+        for block in terms.curved:
+            # Any larger metric will do, and a point far from a ball would lose its digits.
+            rows, size = np.s_[..., block.rows], terms.extent(block, y, self.metric)
+            miss = np.abs(outside(low[rows], high[rows]))
             floor = np.divide(1e-3 * miss, size, out=np.zeros_like(miss), where=size > 0)
-            self.metric[..., rows] = np.maximum(self.metric[..., rows], floor)
+            self.metric[rows] = np.maximum(self.metric[rows], floor)
         self.root = np.sqrt(self.metric)
-        self.scaled = hessian / (self.root[..., None] * self.root[..., None, :])
+        # Rounding in a curved block's Jacobian must not make the Newton system indefinite.
+        self.margin = _SLOPE_ROUNDING * terms.curved_rows
+        if not isinstance(hessian, Factored):
+            self.scaled = hessian / (self.root[..., None] * self.root[..., None, :])
 
-    def forward_backward(self, x: Array) -> Prox:
-        low, high = self.low, self.high
-        if x is not self.y:
-            fall = times(self.hessian, x - self.y)
-            low, high = (low + fall,) * 2 if low is high else (low + fall, high + fall)
-        return self.terms.prox(x, low, high, self.metric)
+    def forward_backward(self, d: Array, fall: Array | None = None) -> Prox:
+        fall = times(self.hessian, d) if fall is None else fall
+        low = self.low + fall
+        high = low if self.low is self.high else self.high + fall
+        return self.terms.prox(self.y + d, low, high, self.metric)
 
-    def minimise(self, start: Array) -> tuple[Array, Any]:
-        first = self.forward_backward(start)
-        opening = self._length(first.point - start)
-        x, prox = start, first
+    def minimise(self) -> tuple[Array, Any]:
+        start = np.zeros_like(self.y)
+        first = self.forward_backward(start, start)
+        self.opening = self._length(first.move)
+        d, prox, far = start, first, _FAR**2 * (self.opening + self._length(self.y))
         for _ in range(_QUICK_ROUNDS):
-            x = x + self._newton(x, prox)
-            prox = self.forward_backward(x)
-            if (settled := self._settled(x, prox, opening)).all():
-                return prox.point, settled
-        if x.ndim > 1:
-            return np.where(settled[..., None], prox.point, first.point), settled
-        x, prox = start, first
-        for _ in range(50 + 5 * x.size):
-            move = self._newton(x, prox)
-            move *= self._best_share(x, move)
-            if self._length(move) <= _NOISE * self._length(x):
+            d, before = d + self._newton(prox), prox
+            if d.ndim == 1 and not self._length(d) <= far:
                 break
-            x = x + move
-            prox = self.forward_backward(x)
-            if self._settled(x, prox, opening):
-                return prox.point, True
-        return prox.point, False
+            prox = self.forward_backward(d)
+            if (settled := self._settled(d, prox, before)).all():
+                return self._reached(d, prox), settled
+        if d.ndim > 1:
+            return np.where(settled[..., None], self._reached(d, prox), first.move), settled
+        d, prox = start, first
+        for _ in range(_SEARCHED_ROUNDS):
+            before, (d, prox) = prox, self._searched(d, prox, self._newton(prox), far)
+            if self._settled(d, prox, before):
+                return self._reached(d, prox), True
+            if prox is before or deadline.remaining() < 0:
+                break
+        return self._reached(d, prox), False
+
+    def _reached(self, d: Array, prox: Prox) -> Array:
+        """The move to the proximal point, which lands exactly on a zero."""
+        return np.where(prox.point, d + prox.move, -self.y)
 
     def _length(self, move: Array) -> Any:
         return np.vecdot(move * self.metric, move)
 
-    def _settled(self, x: Array, prox: Prox, opening: Any) -> Any:
-        noise = _NOISE * self._length(x)
-        return self._length(prox.point - x) <= 4 * self.accuracy**2 * opening + noise
+    def _settled(self, d: Array, prox: Prox, before: Prox) -> Any:
+        left = self._length(prox.move)
+        noise = _NOISE * (1 + self._length(d) + self._length(prox.point * (prox.slope < 1)))
+        if not isinstance(self.hessian, Factored):
+            return left <= 4 * self.accuracy**2 * self.opening + noise
+        if left <= noise and np.abs(prox.jacobian() - before.jacobian()).max() < 1e-3:
+            return np.True_
+        # A pull that looks negligible may, along nearly dependent rows, still lead far.
+        move = self._newton(prox)
+        return move @ (self.hessian @ move) <= self.accuracy**2 * (d @ (self.hessian @ d))
 
-    def _newton(self, x: Array, prox: Prox) -> Array:
+    def _newton(self, prox: Prox) -> Array:
         """Solve ``(I - J + J H) move = T(x) - x``, in coordinates where the metric is I."""
-        gap = (prox.point - x) * self.root
-        system = curvature.plus(prox.slope[..., None] * self.scaled, 1 - prox.slope)
-        for sign, bend in prox.bends:
-            system += (sign * bend)[..., None] * (times(self.scaled, bend) - bend)[..., None, :]
-        return curvature.solve_general(system, gap) / self.root
+        gap = prox.move * self.root
+        if isinstance(self.hessian, Factored):
+            return self._newton_in_square_roots(prox, gap) / self.root
+        system = curvature.plus(prox.slope[..., None] * self.scaled, 1 - prox.slope + self.margin)
+        for rows, sign, bend in prox.bends:
+            across = np.vecmat(bend, self.scaled[..., rows, :])
+            across[..., rows] -= bend
+            system[..., rows, :] += (sign * bend)[..., None] * across[..., None, :]
+        for rows, square in prox.squares:
+            system[rows] += square @ self.scaled[rows]
+            system[rows, rows] -= square
+        if gap.ndim > 1 or gap.size < _WORTH_REDUCING:
+            return curvature.solve_general(system, gap) / self.root
+        free = (prox.slope > 0) | self.terms.curved_rows
+        if free.any():
+            rhs = gap[free] - (system @ (gap * ~free))[free]
+            gap[free] = curvature.solve_general(system[np.ix_(free, free)], rhs)
+        return np.asarray(gap / self.root)
 
-    def _best_share(self, x: Array, move: Array) -> float:
-        from scipy.optimize import brentq
+    def _newton_in_square_roots(self, prox: Prox, gap: Array) -> Array:
+        """Along J's eigenvectors the system is H plus a diagonal, on those that are free."""
+        jacobian, slope, turn = prox.jacobian(), prox.slope.copy(), np.eye(gap.size)
+        for block in self.terms.curved:
+            rows = block.rows
+            slope[rows], turn[rows, rows] = np.linalg.eigh(jacobian[rows, rows])
+        free, move = slope > _SLOPE_ROUNDING, turn.T @ gap
+        model = self.hessian.in_basis(turn / self.root[:, None])
+        rhs = move[free] / slope[free] - (model @ (move * ~free))[free]
+        stiffness = np.where(slope < 1 - _SLOPE_ROUNDING, 1 / slope - 1, 0)[free]
+        reduced = model.in_basis(np.eye(gap.size)[:, free])
+        move[free] = reduced.stacked(np.diag(np.sqrt(stiffness))[stiffness > 0]).solve(rhs)
+        return np.asarray(turn @ move)
 
-        lever = self.metric * move - self.hessian @ move
-        fall, more = self.hessian @ (x - self.y), self.metric * move - lever
+    def _searched(self, d: Array, prox: Prox, move: Array, far: float) -> tuple[Array, Prox]:
+        """Go along a move to near the envelope's minimum, which often lies just past a kink.
 
-        def slope(share: float) -> float:
-            point, shift = x + share * move, fall + share * more
-            target = self.terms.prox(point, self.low + shift, self.high + shift, self.metric)
-            return float(lever @ (point - target.point))
-
-        if not slope(0.0) < 0 < slope(1.0):
-            return 1.0
-        # The minimum often lies just past a kink, and the next round must see that kink.
-        return float(brentq(slope, 0, 1, xtol=1e-300, rtol=1e-12, disp=False)) * (1 + 1e-10)
+        The envelope's slope is piecewise linear, so Newton's method finds its root in a few steps.
+        """
+        move = move * min(np.sqrt(max(far, 100 * self._length(d)) / self._length(move)), 1)
+        fall, more = self.hessian @ d, self.hessian @ move
+        lever = self.metric * move - more
+        if not (descent := lever @ prox.move) > 0:
+            return d, prox
+        share, below, above, best = 1.0, 0.0, 1.0, (d, prox)
+        for trial in range(_MOST_SEARCHES):
+            at = self.forward_backward(d + share * move, fall + share * more)
+            slope = -lever @ at.move
+            if slope <= 0.1 * descent:
+                below, best = share, (d + share * move, at)
+                if share == 1 or slope >= -0.1 * descent:
+                    break
+            else:
+                above = share
+            if above - below <= 4 * EPS * above:
+                return d + above * move, self.forward_backward(d + above * move)
+            share -= slope / (lever @ move - at.curvature(lever / self.root))
+            if not below < share < above or (trial % 3 == 2 and above > 4 * below):
+                share = np.sqrt(max(below, 1e-4 * above) * above)
+        return best

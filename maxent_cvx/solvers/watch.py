@@ -27,11 +27,6 @@ class Watch:
 
             self._bar = tqdm(total=total, unit=unit)
 
-    @property
-    def remaining(self) -> float:
-        """Seconds left, which is negative once the limit has passed."""
-        return deadline.remaining()
-
     def advance(self, steps: int = 1, **figures: float) -> None:
         """Show that more work is done."""
         if self._bar is not None:

@@ -14,9 +14,12 @@ import cvxpy as cp
 import numpy as np
 from scipy import sparse
 
-from ...distortions import Huber, Norm
+from ...custom.scaling import standardised
+from ...distortions import Norm
 from ...form import Block, Form
 from ...inputs import Array
+from ...kernels import rowspace
+from ...kernels.matrix import Matrix
 from .formulation import Formulation, check_size
 from .rules import Rules
 
@@ -111,16 +114,16 @@ def _whitened(rows: Array, targets: Array) -> tuple[Array, Array] | None:
     """Orthonormal rows with targets of zero, and the map back, if these are nearly dependent."""
     if targets.size < 2:
         return None
-    rows = rows - targets[:, None]
-    spread = _spread(rows, targets)
-    factor = np.linalg.qr(rows.T, mode="r") / spread / math.sqrt(rows.shape[1])
-    _, values, vectors = np.linalg.svd(factor, full_matrices=False)
+    matrix = Matrix([rows]).centred(rows.mean(axis=1))
+    space, rows = (
+        rowspace.of_rows(matrix, np.full(matrix.k, 1 / matrix.k))[0],
+        rows - targets[:, None],
+    )
     # Exactly redundant combinations do no harm, and hold nothing but rounding.
-    real = values > 1e-12 * (1 + np.abs(targets / spread).max())
-    if not (values[real] < _NEARLY_DEPENDENT).any():
+    basis = space.whitener()
+    if np.abs(basis * _spread(rows, targets)[:, None]).max(initial=0) < 1 / _NEARLY_DEPENDENT:
         return None
-    basis = vectors[real] / values[real, None] / spread
-    return basis @ rows, basis.T
+    return basis.T @ rows, basis
 
 
 def _residual(
@@ -130,12 +133,8 @@ def _residual(
     distortion, u = block.distortion, cp.Variable(block.size, name="r")
     assert distortion is not None
     step = size / inverse / scale
-    if isinstance(distortion, Huber):
-        unit = float(np.exp(np.log(step).mean()))
-        small = Huber(distortion.delta / unit).expression(cp.multiply(step / unit, u))
-        return size * u, small, unit**2
     if not isinstance(distortion, Norm):
-        return size * u, cp.sum(distortion.expression(cp.multiply(step, u))), 1.0
+        return size * u, *standardised(distortion, u, step)
     # ECOS has no power cones. Polishing restores the exact p.
     p = distortion.simplified().p if solver == "ECOS" else distortion.p
     step = step * distortion.row_weights

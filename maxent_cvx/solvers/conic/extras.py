@@ -14,16 +14,16 @@ from dataclasses import replace
 import cvxpy as cp
 import numpy as np
 
-from ...certificate import Verdict
+from ... import deadline
+from ...certificate import FIGURES
 from ...cones import solve_tightly
 from ...distortions import Norm
-from ...divergences import Tilt
 from ...errors import ConvergenceError, InfeasibleError
 from ...form import Block, Form, rows_of
 from ...inputs import Array
 from ...kernels.matrix import stack
+from ...verifier import Verdict, certify
 from .. import dual
-from ..audit import judged
 from .conditioning import conditioned
 from .formulation import Answer
 from .rules import Rules
@@ -37,23 +37,25 @@ def charged(form: Form, pull: Array) -> Form:
     return _with_row(form, pull, float(pull.min()) - 1, sigma=1.0)
 
 
-def judged_with_extras(form: Form, answer: Answer, tol: float) -> tuple[Form, Tilt, Verdict]:
-    """The verdict on weights and their duals, with the frame and tilt that it used."""
+def certify_with_extras(form: Form, answer: Answer, tol: float, rays: tuple[Array, ...]) -> Verdict:
+    """The verdict on weights and their duals."""
     (weights, y, pull), m = answer, answer.y.size
     assert pull is not None
     rules = Rules(form.extras, form.matrix.k)
     limit = max(_greatest(rules, pull), pull @ weights / (weights.sum() or 1))
-    frame, tilt, verdict = judged(_with_row(form, pull, limit), weights, np.append(y, 1.0), tol)
-    certificate = replace(
-        verdict.certificate,
-        feasibility=max(verdict.certificate.feasibility, _distance(rules, weights)),
-        form=verdict.certificate.form.replace("−Aᵀy", "−Aᵀy − s").replace("+ Aᵀy", "+ Aᵀy + s"),
+    wider = [np.append(ray, 0.0) for ray in rays]
+    verdict = certify(_with_row(form, pull, limit), weights, np.append(y, 1.0), tol, wider)
+    figures, feasibility = verdict.figures, FIGURES.index("feasibility")
+    figures[feasibility] = np.maximum(figures[feasibility], _distance(rules, weights))
+    return verdict._replace(
+        form=replace(form, divergence=verdict.form.divergence),
+        rays=rays,
+        y=y,
+        centre=verdict.centre[:m],
+        mean=verdict.mean[:m],
+        scale=verdict.scale[:m],
+        zeta=verdict.zeta - verdict.centre[m],
     )
-    tilt.zeta -= frame.matrix.centre[m]
-    verdict = verdict._replace(
-        certificate=certificate, mean=verdict.mean[:m], scale=verdict.scale[:m]
-    )
-    return form.centred(frame.matrix.centre[:m]), tilt, verdict
 
 
 def clash(form: Form) -> InfeasibleError | None:
@@ -99,6 +101,7 @@ def _refutation(form: Form, names: list[str]) -> Array | None:
                 dual.solve(_with_row(rows, plane, _greatest(rules, plane) + _MARGIN))
         except InfeasibleError as proof:
             return None if proof.ray is None else proof.ray[:m]
+    deadline.check()
     return None
 
 

@@ -59,7 +59,7 @@ class CvxpyModel:
             if elastic and _is_soft_l1(block):
                 blocks[block.name] = _elastic(block, moments, lo, hi)
             else:
-                blocks[block.name] = block_model(block, moments, lo, hi, lo, hi)
+                blocks[block.name] = block_model(block, moments, lo, hi)
         cost, bounds = form.divergence.model(w, None)
         cost = sum((b.cost for b in blocks.values() if isinstance(b.cost, cp.Expression)), cost)
         stated = [one for b in blocks.values() for one in (b.rows, *b.others)]
@@ -124,7 +124,7 @@ def _elastic(block: Block, moments: Any, lo: Array, hi: Array) -> BlockModel:
     has_upper, has_lower = np.isfinite(hi), np.isfinite(lo)
     # On a one-sided row the other variable is the free slack.
     lo, hi = np.where(has_lower, lo, hi), np.where(has_upper, hi, lo)
-    model = bounded(moments - r + s, lo, hi, lo, hi)
+    model = bounded(moments - r + s, lo, hi)
     price = block.sigma * block.distortion.row_weights
     model.cost = (price * has_upper) @ r + (price * has_lower) @ s
     model.residual = (r, s)

@@ -11,34 +11,31 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from ...certificate import DEFAULT_TOL, Certificate, Verdict
+from ... import deadline, farkas
+from ...certificate import DEFAULT_TOL, Certificate
 from ...cones import solve_quietly
-from ...divergences import Tilt
 from ...errors import ConvergenceError, InfeasibleError
 from ...form import Form
 from ...inputs import Array
 from ...solution import Solution, solution
+from ...verifier import Verdict, certify
 from .. import dual
-from ..audit import judged
-from ..watch import Watch
+from ..audit import AGREEMENT
+from ..failures import unverified
 from . import extras
 from .conditioning import conditioned
 from .formulation import Answer
 
 # If polishing moves the weights further than this in l1, it has done the solving.
 MOST_POLISH = 1e-2
-# Unpolished weights must be within this many times tol of the ones that Newton's method finds.
-_AGREEMENT = 5
 # The powers of k by which to multiply the weights: a solver that breaks down tries the next.
 _POWERS = {"CLARABEL": (0.0, 0.5), "ECOS": (0.3, 1.0, 0.6), "SCS": (0.65,)}
 
 
-def solve(
-    form: Form, solver: str, tol: float, polish: bool, watch: Watch, options: dict[str, Any]
-) -> Solution:
+def solve(form: Form, solver: str, tol: float, polish: bool, options: dict[str, Any]) -> Solution:
     """Run one solver on the conditioned model."""
-    answer, details = raw_answer(form, solver, polish and not form.extras, watch, options)
-    return concluded(form, solver, answer, details, tol, polish, watch)
+    answer, details = raw_answer(form, solver, polish and not form.extras, options)
+    return concluded(form, solver, answer, details, tol, polish)
 
 
 def installed(solver: str) -> bool:
@@ -47,7 +44,7 @@ def installed(solver: str) -> bool:
 
 
 def raw_answer(
-    form: Form, solver: str, polish: bool, watch: Watch, options: dict[str, Any]
+    form: Form, solver: str, polish: bool, options: dict[str, Any]
 ) -> tuple[Answer | None, dict[str, Any]]:
     """The solver's own weights and duals, unverified, and what it reported."""
     if not installed(solver):
@@ -56,14 +53,14 @@ def raw_answer(
     for power in _POWERS[solver]:
         begun = time.perf_counter()
         model = conditioned(form, solver, power)
-        settings = _settings(solver, form.matrix.k, polish, watch.remaining) | options
+        settings = _settings(solver, form.matrix.k, polish) | options
         stated = time.perf_counter()
-        status = solve_quietly(model.problem, solver, settings)
+        status, iterations = solve_quietly(model.problem, solver, settings)
         build_time += stated - begun + (model.problem.compilation_time or 0)
         if not status.startswith(("solver_error", "unbounded")):
             break
     times = {"build_time": build_time, "solve_time": time.perf_counter() - started - build_time}
-    details = reported(model.problem) | times | {"status": status}
+    details = {"status": status, "iterations": iterations, **times}
     return (model.answer() if status.startswith(("optimal", "user_limit")) else None), details
 
 
@@ -78,11 +75,10 @@ def reported(problem: cp.Problem) -> dict[str, Any]:
     }
 
 
-def _settings(solver: str, k: int, polish: bool, seconds: float) -> dict[str, Any]:
+def _settings(solver: str, k: int, polish: bool) -> dict[str, Any]:
     """Defaults that bound the work, and are tighter when no polishing follows."""
-    limited = math.isfinite(seconds)
     if solver == "ECOS":
-        if limited:
+        if math.isfinite(deadline.remaining()):
             raise ValueError("ECOS has no time limit. Pass max_iters, or use another solver.")
         accuracy = 1e-6 if polish else 1e-10
         return {"max_iters": 200, "abstol": accuracy, "reltol": accuracy, "feastol": accuracy}
@@ -90,14 +86,12 @@ def _settings(solver: str, k: int, polish: bool, seconds: float) -> dict[str, An
         accuracy, work = (1e-5, 2_000_000) if polish else (1e-8, 5_000_000)
         settings: dict[str, Any] = {"max_iters": int(np.clip(work // k, 1000, 50_000))}
         # The model is already balanced, so SCS need not start from its cautious scale.
-        settings |= {"eps_abs": accuracy, "eps_rel": accuracy, "scale": 1.0}
-        return settings | ({"time_limit_secs": max(seconds, 1e-6)} if limited else {})
+        return settings | {"eps_abs": accuracy, "eps_rel": accuracy, "scale": 1.0}
     accuracy = 1e-6 if polish else 1e-11
     settings = dict.fromkeys(("tol_gap_abs", "tol_gap_rel", "tol_feas"), accuracy)
     # Shorter steps keep Clarabel from stalling at the edge of the exponential cones.
     settings |= {"max_iter": 200, "max_step_fraction": 0.8, "accept_unknown": True}
-    settings |= {"iterative_refinement_enable": not polish}
-    return settings | ({"time_limit": max(seconds, 1e-6)} if limited else {})
+    return settings | {"iterative_refinement_enable": not polish}
 
 
 def concluded(
@@ -107,11 +101,10 @@ def concluded(
     details: dict[str, Any],
     tol: float,
     polish: bool,
-    watch: Watch | None = None,
 ) -> Solution:
     """Turn whatever a solver gave into a verified solution or the right error."""
     polish = polish and not form.extras and answer is not None
-    exact = _exact(form, answer, tol, watch) if polish else _exact(form, answer, DEFAULT_TOL)
+    exact = _exact(form, answer, tol) if polish else _exact(form, answer, DEFAULT_TOL)
     if answer is None:
         raise (form.extras and extras.clash(form)) or ConvergenceError(
             f"{solver} gave no answer ({details['status']}), and there is no proof that the "
@@ -125,6 +118,7 @@ def concluded(
     try:
         result = _unpolished(form, solver, answer, exact, details, tol)
     except ConvergenceError as error:
+        deadline.check()
         raise (form.extras and extras.clash(form)) or error from None
     # A miss that tol allows may still be one that no weights can avoid.
     if form.extras and result.certificate.feasibility > 1e-7 and (proof := extras.clash(form)):
@@ -132,9 +126,7 @@ def concluded(
     return result
 
 
-def _exact(
-    form: Form, answer: Answer | None, tol: float, watch: Watch | None = None
-) -> Solution | None:
+def _exact(form: Form, answer: Answer | None, tol: float) -> Solution | None:
     """Newton's solution from the solver's y. It proves infeasible and boundary targets too."""
     rows, start = replace(form, extras={}), None if answer is None else answer.y
     with suppress(ConvergenceError):
@@ -142,8 +134,9 @@ def _exact(
             # Any clash among the rows is worded below, without the extra one.
             with suppress(InfeasibleError):
                 return dual.solve(extras.charged(form, answer.pull), tol, np.append(answer.y, 1))
-        found = dual.solve(rows, tol, start, watch=watch)
+        found = dual.solve(rows, tol, start)
         return None if form.extras else found
+    deadline.check()
     return None
 
 
@@ -168,18 +161,18 @@ def _unpolished(
     tol: float,
 ) -> Solution:
     """The solver's own answer, if it holds."""
-    form, forced_by = _on_face(form, exact), () if exact is None else exact.forced_by
-    support = form.divergence.support
+    rays = _rays(form, exact)
+    support = farkas.on_face(form, rays).divergence.support
     weights = answer.weights if support is None else answer.weights * support
     answer = answer._replace(weights=weights / (weights.sum() or 1))
-    frame, tilt, verdict = verdict_on(form, answer, tol)
-    if not verdict.certificate.ok:
-        raise dual.unverified(solver, form, answer.y, verdict, details)
+    verdict = verdict_on(form, answer, tol, rays)
+    if not verdict.ok:
+        raise unverified(solver, verdict, details)
     doubt = details.get("distance", 0.0)
     if form.extras and verdict.certificate.gap > max(tol**1.5, DEFAULT_TOL):
         # Newton's method had to take s on trust. Pinsker's inequality bounds the error in that.
         doubt = max(doubt, math.sqrt(2 * verdict.certificate.gap))
-    if doubt > _AGREEMENT * max(tol, DEFAULT_TOL):
+    if doubt > AGREEMENT * max(tol, DEFAULT_TOL):
         raise ConvergenceError(
             f"{solver}'s answer meets every condition to {tol:g}, yet its weights may be "
             f"{doubt:.2g} from the solution in l1, as happens when constraints are nearly "
@@ -189,31 +182,27 @@ def _unpolished(
             verdict.certificate,
             details,
         )
-    with np.errstate(all="ignore"):
-        # Small weights from a conic solver are noise, so their logarithms come from y.
-        logs = None if form.extras else form.divergence.log_weights(frame.matrix, answer.y, tilt)
-    return solution(frame, answer.y, tilt, verdict, solver, details, forced_by, logs)
+    return solution(verdict, solver, details, noisy=True)
 
 
-def _on_face(form: Form, exact: Solution | None) -> Form:
-    """The problem without the outcomes that a boundary target was proved to empty."""
-    if exact is None or not exact.forced_by:
-        return form
-    return replace(form, divergence=exact.form.divergence)
+def _rays(form: Form, exact: Solution | None) -> tuple[Array, ...]:
+    """The rays by which Newton's method proved a boundary target to empty some outcomes."""
+    return () if exact is None else tuple(ray[: form.lo.size] for ray in exact.rays)
 
 
-def verdict_on(form: Form, answer: Answer, tol: float) -> tuple[Form, Tilt, Verdict]:
+def verdict_on(form: Form, answer: Answer, tol: float, rays: tuple[Array, ...]) -> Verdict:
     """Judge a solver's own weights and duals."""
     if answer.pull is None:
-        return judged(form, answer.weights, answer.y, tol)
-    return extras.judged_with_extras(form, answer, tol)
+        return certify(form, answer.weights, answer.y, tol, rays)
+    return extras.certify_with_extras(form, answer, tol, rays)
 
 
 def audit_with_extras(form: Form, weights: Array, y: Array | None, tol: float) -> Certificate:
     """Judge anyone's weights with the duals that Clarabel finds for the extra constraints."""
-    found = raw_answer(form, "CLARABEL", False, Watch(), {})[0]
+    found = raw_answer(form, "CLARABEL", False, {})[0]
     found = found or Answer(weights, np.zeros(form.lo.size), np.zeros(weights.size))
+    rays: tuple[Array, ...] = ()
     with suppress(InfeasibleError):
-        form = _on_face(form, _exact(form, found, DEFAULT_TOL))
+        rays = _rays(form, _exact(form, found, DEFAULT_TOL))
     given = Answer(weights, found.y if y is None else y, found.pull)
-    return verdict_on(form, given, tol)[2].certificate
+    return verdict_on(form, given, tol, rays).certificate

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-import math
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...certificate import judge_rows, row_scale
+from ... import deadline
+from ...divergences import RelativeEntropy
+from ...form import Form
 from ...inputs import Array, Mask
 from ...kernels import sweep
-from ...kernels.matrix import Matrix
+from ...kernels.matrix import Stack
 from ...terms import Terms
+from ...verifier import certify
 from ..newton import shorter, surplus
-from ..watch import Watch
 from .hessians import Formed, LowRank, batch_last
 from .steps import Proposal, rule_for
 
@@ -39,7 +40,6 @@ class _Rows(NamedTuple):
 
     A: Array
     b: Array
-    centre: Array
     # 1 where no entry of a row is below its target and some are above, -1 for the reverse.
     pressed: Array
 
@@ -67,7 +67,7 @@ def runs(terms: Terms, n: int, k: int) -> list[slice]:
     return [slice(n * i // count, n * (i + 1) // count) for i in range(count)]
 
 
-def solve(terms: Terms, A: Array, b: Array, tol: float, watch: Watch) -> Answers:
+def solve(terms: Terms, A: Array, b: Array, tol: float) -> Answers:
     """Minimise ``I(w; uniform) + sigma * D(A w - b)`` for A of shape (n, m, k) and b of (n, m).
 
     ``terms`` holds the one soft block, whose distortion must have a NumPy form. Problems that
@@ -76,7 +76,7 @@ def solve(terms: Terms, A: Array, b: Array, tol: float, watch: Watch) -> Answers
     n, m, k = A.shape
     answers = Answers(np.empty((n, k)), np.zeros((n, m)), np.zeros(n, dtype=bool))
     with np.errstate(all="ignore"), suppress(np.linalg.LinAlgError):
-        _descend(terms, _centred(A, b), tol, watch, answers)
+        _descend(terms, A, b, tol, answers)
     return answers
 
 
@@ -85,11 +85,11 @@ def _centred(A: Array, b: Array) -> _Rows:
     least, greatest = by_outcome.min(axis=0), by_outcome.max(axis=0)
     centre = np.clip(b, least, greatest)
     pressed = (greatest > b) * 1.0 - (least < b)
-    return _Rows(np.subtract(A, centre[..., None], order="C"), b - centre, centre, pressed)
+    return _Rows(np.subtract(A, centre[..., None], order="C"), b - centre, pressed)
 
 
-def _descend(terms: Terms, rows: _Rows, tol: float, watch: Watch, answers: Answers) -> None:
-    live, y = np.arange(len(rows.b)), np.zeros(rows.b.T.shape)
+def _descend(terms: Terms, A: Array, b: Array, tol: float, answers: Answers) -> None:
+    rows, live, y = _centred(A, b), np.arange(len(b)), np.zeros(b.T.shape)
     at = _tilts(rows.A, _without_exact_matches(terms, rows))
     rule = rule_for(terms)(terms, batch_last(at.mean - rows.b))
     _, m, k = rows.A.shape
@@ -104,14 +104,24 @@ def _descend(terms: Terms, rows: _Rows, tol: float, watch: Watch, answers: Answe
         cushion = np.where(share < 1, np.fmax(cushion, gained), np.fmin(0.3 * cushion, gained))
         # Judging has a fixed cost, so the first to arrive stand and wait for company.
         arrived |= ~(step.error > 0.3 * tol)
-        last = not remaining or watch.remaining < 0
+        last = not remaining or deadline.remaining() < 0
         if not last and np.count_nonzero(arrived) < min(0.8 * live.size, live.size / 8 + 80):
             continue
-        leaving = arrived | last
-        judged = _judged(terms, rows.only(leaving), y.T[leaving], at.logs[leaving], tol)
-        for whole, part in zip(answers, judged, strict=True):
-            whole[live[leaving]] = part
-        leaving[leaving] = judged.certified | np.isnan(step.error[leaving])
+        answers.y[live], leaving = y.T, arrived.copy()
+        if leaving.any():
+            chosen = live[leaving]
+            weights, own = _finished(terms, rows.only(leaving), y.T[leaving], at.logs[leaving], tol)
+            targets = b[chosen]
+            stated = Form(
+                Stack(A[chosen]), targets, targets, tuple(terms.blocks), RelativeEntropy(k)
+            )
+            passed = certify(stated, weights, own, tol).ok
+            answers.weights[chosen], answers.y[chosen], answers.certified[chosen] = (
+                weights,
+                own,
+                passed,
+            )
+            leaving[arrived] = passed | np.isnan(step.error[arrived])
         if last or leaving.all():
             return
         stay = ~leaving
@@ -185,8 +195,8 @@ def _line_search(A: Array, at: _Tilts, step: Proposal, share: Array) -> tuple[Ar
     return share, reached
 
 
-def _judged(terms: Terms, rows: _Rows, y: Array, logs: Array, tol: float) -> Answers:
-    """Rebuild the weights from ``y`` and apply the certificate's checks to each problem."""
+def _finished(terms: Terms, rows: _Rows, y: Array, logs: Array, tol: float) -> tuple[Array, Array]:
+    """The weights and multipliers to put to the verifier."""
     if terms.cap is not None and terms.ridge is None:
         # Such a row is missed by any weights, so its multiplier ends at the cap.
         short = (rows.pressed != 0) & (rows.pressed * y < (1 - tol / 8) * terms.cap)
@@ -196,13 +206,6 @@ def _judged(terms: Terms, rows: _Rows, y: Array, logs: Array, tol: float) -> Ans
     # that rounding, the logs that were carried from step to step are the better value.
     top = _largest(logs)
     exponents -= exponents[top] - logs[top]
-    rounding = Matrix.rounding * np.vecmat(np.abs(y), np.abs(rows.A))
+    rounding = Stack.rounding * np.vecmat(np.abs(y), np.abs(rows.A))
     rounding += rounding[top]
-    logs, weights, mean, _ = _tilts(rows.A, logs.clip(exponents - rounding, exponents + rounding))
-    divergence = math.log(weights.shape[1]) + np.vecdot(weights, logs)
-    spread = sweep.deviations(rows.A, weights, mean=mean)
-    scale = row_scale(spread, mean + rows.centre, Matrix.rounding, tol)
-    low = rows.b - mean
-    figures = judge_rows(terms, False, y, low, low, scale, divergence, tol)
-    worst = np.maximum(np.maximum(figures.subgradient, figures.dual_norm), figures.gap)
-    return Answers(weights, y, worst <= tol)
+    return _tilts(rows.A, logs.clip(exponents - rounding, exponents + rounding)).weights, y

@@ -279,6 +279,5 @@ class _Coupled(Rule):
         low = -miss.T
         assert isinstance(hessian, Formed)
         step = newton_step(self.terms, hessian.matrices.T, y.T, low, low)
-        assert step is not None
         gain = np.vecdot(step.direction, step.fall) + step.gain
         return Proposal(batch_last(step.direction), gain, gain)

@@ -8,10 +8,9 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from .cones import reach
-from .distortions import Distortion
-from .form import Block
-from .inputs import Array
+from ..distortions import Distortion
+from ..inputs import Array
+from .penalty import support
 
 
 @dataclass(frozen=True)
@@ -27,7 +26,7 @@ class CustomNorm:
 
     def dual_norm(self, y: Array) -> float:
         """The dual, at some numbers."""
-        return reach(Block("", slice(0, self.size), distortion=self.distortion, radius=1.0), y)
+        return support(self.distortion, 1.0, y)
 
     def dual_expression(self, y: Any) -> Any:
         """The dual, as a CVXPY expression."""

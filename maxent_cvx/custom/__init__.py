@@ -1,0 +1,1 @@
+"""Distortions that only CVXPY can express, handled one block at a time in that block's units."""
