@@ -134,15 +134,6 @@ class Terms:
 
         return {b: CustomPenalty(b, self.lo[b.rows], self.hi[b.rows]) for b in self.custom}
 
-    def extent(self, block: Block, y: Array, metric: Array) -> Any:
-        """About how large each multiplier of a curved block is, or may become."""
-        own, norm = y[..., block.rows], block.distortion
-        if isinstance(norm, Norm):
-            size = norm.dual_norm(own)[..., None] if block.sigma is None else block.sigma
-            return size * norm.row_weights
-        root = np.sqrt(metric[..., block.rows])
-        return np.abs(own * root).max(axis=-1, keepdims=True) / root
-
     def shifted(self, y: Array, low: Array, high: Array) -> tuple[Array, Array]:
         """Move the bounds by the residual that the quadratic pieces allow at ``y``."""
         if not self.quadratic:
@@ -150,6 +141,14 @@ class Terms:
         allowed = self.quadratic_times(y)
         moved = low + allowed
         return moved, (moved if low is high else high + allowed)
+
+    @cached_property
+    def quadratic_diagonal(self) -> Array:
+        """The curvature that one problem's quadratic pieces give each row."""
+        diagonal = np.zeros(self.lo.shape) if self.ridge is None else self.ridge.copy()
+        for rows, matrix in self.couplings:
+            diagonal[rows] = matrix.diagonal()
+        return diagonal
 
     def quadratic_times(self, y: Array) -> Array:
         """The gradient of the quadratic pieces."""

@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 
 # A distortion's value, and so the residual that it allows, is trusted to about 500 roundings.
 _RESIDUAL_ROUNDING = 1e-13
+# The same for a residual that a cone program finds, which is solved to 1e-12.
+_CONIC_ROUNDING = 1e-11
 # Stands in for a scale of zero. Its square is still a float.
 _NO_SCALE = 1e-140
 # The entries of A that are centred at once, which then stay in the cache.
@@ -163,7 +165,8 @@ def _row_figures(
 
     exact = form.exact
     violation = miss * exact
-    scale = scale + terms.residual_size(y, low, high) * ~exact * (_RESIDUAL_ROUNDING / tol)
+    rounding = np.where(terms.custom_rows, _CONIC_ROUNDING, _RESIDUAL_ROUNDING * ~exact)
+    scale = scale + terms.residual_size(y, low, high) * (rounding / tol)
     figures["feasibility"].append(_largest(violation / scale))
     # A row of zeros that is met has no unit of its own. The gap still holds it to account.
     scale = np.where(scale > 2 * _NO_SCALE, scale, 1.0)

@@ -12,7 +12,6 @@ import numpy as np
 from scipy import sparse
 
 from ..distortions import Distortion
-from ..errors import ConvergenceError
 from ..form import Block
 from ..inputs import Array
 from .program import SOLVED, ConeProgram, Point
@@ -28,14 +27,11 @@ _UNIT_RANGE = 1e3
 _SLOPE_ROUNDING = 1e-10
 
 
-class ConeStepFailed(ConvergenceError):
-    """Clarabel gave nothing to refine."""
-
-
 class ConicProx(NamedTuple):
     """A proximal point ``y + move``, which is a subgradient of ``sigma * D`` at ``residual``.
 
-    For a tolerance, ``sigma`` is its multiplier. ``error`` is the cone program's own.
+    For a tolerance, ``sigma`` is its multiplier. ``error`` is the cone program's own. If
+    that failed, the move is NaN.
     """
 
     move: Array
@@ -74,13 +70,16 @@ class CustomPenalty:
         nearest = np.clip(metric * y, low, high)
         miss, room = metric * y - nearest, (low - nearest, high - nearest)
         found = self._last and self._solved(*self._last, miss, room, metric)
-        if not (found and found.error <= SOLVED):
+        if not (found and found.error <= SOLVED) and np.isfinite(miss).all():
             found = self._from_scratch(miss, room, metric)
+        if found is None:
+            unknown = np.full(y.size, np.nan)
+            return ConicProx(unknown, np.zeros((y.size, y.size)), unknown, math.nan, math.inf)
         # With the move measured from the moments, a large y costs it no digits.
         move = np.where(np.isnan(found.move), -y, (found.move - nearest) / metric)
         return found._replace(move=move)
 
-    def _from_scratch(self, miss: Array, room: tuple[Array, Array], metric: Array) -> ConicProx:
+    def _from_scratch(self, miss: Array, room: tuple[Array, Array], metric: Array) -> ConicProx | None:
         spread, best = np.sqrt(metric), None
         reach = np.abs(miss / spread).max()
         typical = np.maximum(np.abs(miss), np.minimum(spread * reach, np.abs(miss).max()) / 100)
@@ -96,8 +95,6 @@ class CustomPenalty:
                     break
             used = np.abs(found.residual / typical).max() if found else 0.0
             typical = typical * (used if abs(math.log(used or 1)) > 3 else 1 / _UNIT_STEP)
-        if best is None:
-            raise ConeStepFailed(f"Clarabel failed on the distortion of {self.block.name!r}.")
         return best
 
     def _shrinkage(self, miss: Array, metric: Array) -> float:
@@ -155,7 +152,10 @@ class CustomPenalty:
         give = root @ point.response(root)
         values, vectors = np.linalg.eigh(np.eye(m) - (give + give.T) / 2)
         values = np.where(values > 1 - _SLOPE_ROUNDING, 1, values * (values > _SLOPE_ROUNDING))
-        slack = (low + SOLVED < e - u) & (e - u < high - SOLVED)
+        sides = np.append(np.flatnonzero(self._upper), np.flatnonzero(self._lower))
+        binds = (point.s <= point.z)[epigraph.b.size + self._equal.sum() :][: sides.size]
+        slack = ~self._equal
+        slack[sides[binds]] = False
         return ConicProx(
             np.where(slack, np.nan, -unit * e),
             vectors * values @ vectors.T,

@@ -68,14 +68,15 @@ class MatrixFree:
 
 @dataclass(frozen=True)
 class Factored:
-    """``root'root + damping'damping``, with the digits that forming it would lose.
+    """``root'root + added'added``, with the digits that forming it would lose.
 
+    ``root`` is the rows' covariance, and ``added`` the damping and the penalties' curvature.
     ``magnitude`` is each row's root mean square, which sets the rounding of its moment.
     """
 
     root: Array
     magnitude: Array
-    damping: Array
+    added: Array
 
     @classmethod
     def of(cls, matrix: Matrix, weights: Array) -> Factored:
@@ -84,22 +85,22 @@ class Factored:
         return cls(space.root(), magnitude, np.zeros((0, matrix.m)))
 
     def diagonal(self) -> Array:
-        return np.asarray((self.root**2).sum(axis=0) + (self.damping**2).sum(axis=0))
+        return np.asarray((self.root**2).sum(axis=0) + (self.added**2).sum(axis=0))
 
     def __matmul__(self, v: Array) -> Array:
-        return np.asarray(self.root @ v @ self.root + self.damping @ v @ self.damping)
+        return np.asarray(self.root @ v @ self.root + self.added @ v @ self.added)
 
     def stacked(self, root: Array) -> Factored:
         """With the curvature ``root'root`` added."""
-        return replace(self, root=np.vstack([self.root, root]))
+        return replace(self, added=np.vstack([self.added, root]))
 
     def in_basis(self, basis: Array) -> Factored:
         """``basis' H basis``."""
-        return Factored(self.root @ basis, self.magnitude @ abs(basis), self.damping @ basis)
+        return Factored(self.root @ basis, self.magnitude @ abs(basis), self.added @ basis)
 
     def solve(self, rhs: Array) -> Array:
         """``inv(H) rhs``, but for rounding along redundant rows, which leads nowhere."""
-        space = rowspace.of_root(np.vstack([self.root, self.damping]), self.magnitude)
+        space = rowspace.of_root(np.vstack([self.root, self.added]), self.magnitude)
         pull, spread = rhs @ space.weak, np.maximum(space.spread, rowspace.CONSTANT)
         flat = 2 * ((self.root @ space.weak) ** 2).sum(axis=0) < spread**2
         pull[flat & (np.abs(pull) <= Matrix.rounding)] = 0
@@ -145,7 +146,7 @@ def plus(hessian: Hessian, extra: Array) -> Hessian:
     if isinstance(hessian, MatrixFree):
         return replace(hessian, ridge=hessian.ridge + extra)
     if isinstance(hessian, Factored):
-        return replace(hessian, damping=np.vstack([hessian.damping, np.diag(np.sqrt(extra))]))
+        return hessian.stacked(np.diag(np.sqrt(extra)))
     total = hessian.copy()
     m = total.shape[-1]
     total.reshape(*total.shape[:-2], m * m)[..., :: m + 1] += extra

@@ -164,6 +164,10 @@ class _Run:
                 # Worse than y = 0: a sample that missed a heavy tail, or a poor warm start.
                 self.steps += 1
                 return self.form, np.zeros_like(y)
+            if self.steps == 0 and point.decrement > 10 and not y.any():
+                if (start := starts.for_far_targets(point, self.terms)) is not None:
+                    self.steps += 1
+                    return point.form, start
             progress.note(point)
             if progress.troubled and (remedy := self._remedy(point)) is not None:
                 return remedy

@@ -16,7 +16,7 @@ from ..inputs import EPS, Array, Mask
 from ..kernels import curvature, rowspace, sweep
 from ..kernels.matrix import Matrix
 from ..terms import Terms
-from .step import Step, newton_step
+from .step import newton_step
 
 # Damping, as a share of each row's variance. The least value covers the rounding in the Hessian.
 LEAST_DAMPING = 1e-12
@@ -26,6 +26,9 @@ _DAMPING_BY_RESIDUAL = 1e-8
 # Past this ratio of squared mean to variance, a row is centred again to save its digits.
 _OFF_CENTRE = 400.0
 _MOST_BACKTRACKS = 60
+_MOST_ALLOWANCE = 10.0
+# This many times a row's own curvature makes the least damping a millionth of it.
+_OWN_CURVATURE = 1e-6 / LEAST_DAMPING
 # An old Hessian is trusted up to this decrement, and its steps are planned down to this one.
 _TRUSTED = 0.2
 _GOAL = 3e-10
@@ -117,10 +120,10 @@ def iterates(
         metric = damping_metric(
             second, low, high, form.matrix.centre + tilt.mean, form.matrix.rounding
         )
-        for rows, matrix in terms.couplings:
-            # A constant row that is coupled to others must stay free to move.
-            free = second[rows] + matrix.diagonal() / damping / 1e3
-            metric[rows] = np.minimum(metric[rows], free)
+        if terms.quadratic:
+            # A quadratic bounds its rows' steps itself, however far they miss.
+            own = terms.quadratic_diagonal
+            metric = np.where(own > 0, np.minimum(metric, second + _OWN_CURVATURE * own), metric)
         ridge = metric * damping
         if kind is Curvature.APPLIED:
             excess = _pull_over_rounding(terms, y, low, high, metric, tol)
@@ -129,7 +132,11 @@ def iterates(
                 yield Iterate(form, y, tilt, hessian, 0 * y, 0.0, 0.0, False, True, True)
         step = newton_step(terms, curvature.plus(hessian, ridge), y, low, high, accuracy)
         if not math.isfinite(expected := float(step.direction @ step.fall)):
-            return
+            if not (terms.custom and damping < 1):
+                return
+            # The model of an infeasible problem can be too steep for a cone program.
+            damping *= 1e4
+            continue
         direction, decrement = step.direction, math.sqrt(abs(expected))
         if not fresh and decrement > _TRUSTED:
             tilt = form.divergence.tilt(form.matrix, y, order)
@@ -153,7 +160,11 @@ def iterates(
         keep = not blind and _keeps_hessian(decrement * rate, rate * (1 + fresh), price)
         # A long first step on skewed rows passes the line search but collapses the weights.
         first = 1.5 / decrement if previous == math.inf and 2 < decrement < 8 else 1.0
-        found = _line_search(form, y, tilt, step, expected, first, sweep.NONE if keep else order)
+        # What a far soft target gains must not pay for a step that collapses the weights.
+        allowance = min(expected + step.gain, _MOST_ALLOWANCE * (1 + abs(expected - damped)))
+        found = _line_search(
+            form, y, tilt, direction, allowance, first, sweep.NONE if keep else order
+        )
         if found is None:
             return
         share, y, reached = found
@@ -194,17 +205,17 @@ def _reconciled(
     null = rowspace.of_root(hessian.root[:, rows], hessian.magnitude[rows]).null
     if not null.size:
         return low, high
-    moments = (form.matrix.centre + tilt.mean)[rows]
-    leeway = tol**2 * tilt.second[rows] + (form.matrix.rounding * moments) ** 2
-    spread = leeway[:, None] * null
-    system = null.T @ spread
-    correction = np.zeros_like(low)
-    system = curvature.plus(system, EPS * system.diagonal() + 1e-300)
-    correction[rows] = spread @ curvature.solve(system, low[rows] @ null, 0.0)
-    if not (correction[rows] ** 2 <= leeway).all():
-        return low, high
-    moved = low - correction
-    return moved, (moved if low is high else high - correction)
+    rounding = (form.matrix.rounding * hessian.magnitude[rows]) ** 2
+    # Rounding is blamed first, so that it stays with the rows that caused it.
+    for leeway in (rounding, rounding + tol**2 * tilt.second[rows]):
+        spread, correction = leeway[:, None] * null, np.zeros_like(low)
+        system = null.T @ spread
+        system = curvature.plus(system, EPS * system.diagonal() + 1e-300)
+        correction[rows] = spread @ curvature.solve(system, low[rows] @ null, 0.0)
+        if (correction[rows] ** 2 <= leeway).all():
+            moved = low - correction
+            return moved, (moved if low is high else high - correction)
+    return low, high
 
 
 def _hessian_price(form: Form, terms: Terms) -> float:
@@ -242,9 +253,9 @@ def damping_metric(
     return metric
 
 
-def surplus(before: Any, after: Any, moved: Any, expected: Any, gain: Any, share: Any) -> Any:
+def surplus(before: Any, after: Any, moved: Any, allowance: Any, share: Any) -> Any:
     """How far a trial misses Armijo's condition. ``moved`` is ``mean @ direction``."""
-    return after - before + share * (moved - expected - gain) + 1e-4 * share * expected
+    return after - before + share * (moved - (1 - 1e-4) * allowance)
 
 
 def shorter(bregman: Any, steepening: Any, share: Any) -> Any:
@@ -258,14 +269,13 @@ def shorter(bregman: Any, steepening: Any, share: Any) -> Any:
 
 
 def _line_search(
-    form: Form, y: Array, tilt: Tilt, step: Step, expected: float, share: float, order: int
+    form: Form, y: Array, tilt: Tilt, direction: Array, allowance: float, share: float, order: int
 ) -> tuple[float, Array, Tilt] | None:
-    direction = step.direction
     moved, noise = float(tilt.mean @ direction), 1e-14 * (1 + abs(tilt.value))
     for _ in range(_MOST_BACKTRACKS):
         point = y + direction if share == 1 else y + share * direction
         trial = form.divergence.tilt(form.matrix, point, order)
-        excess = surplus(tilt.value, trial.value, moved, expected, step.gain, share)
+        excess = surplus(tilt.value, trial.value, moved, allowance, share)
         # Sizing the scores takes a sweep, which is worth it only if rounding could be to blame.
         if excess <= noise or (
             excess < 1e-3 and excess <= noise + 1e-14 * _score_size(y, tilt, form)

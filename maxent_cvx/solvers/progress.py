@@ -59,7 +59,8 @@ class Progress:
         self._least_value = min(self._least_value, value)
         near = point.residual <= max(tol, 1e3 * tol * (self.idle >= 2))
         self.converged = near and point.undamped and decrement <= 10 * tol
-        self.stuck = decrement < 1e-3 and (self.idle >= 3 or (point.blind and self._blind > 2))
+        hidden = point.blind and self._blind > 2 and decrement < 0.1
+        self.stuck = hidden or (decrement < 1e-3 and self.idle >= 3)
         due = not falling and (
             self._slow % self._patience == 0 or value < -1 - point.form.divergence.ceiling
         )

@@ -10,7 +10,7 @@ from itertools import islice
 import numpy as np
 
 from ..divergences import RelativeEntropy
-from ..form import Form
+from ..form import Form, outside
 from ..inputs import Array, frozen
 from ..kernels import curvature, sweep
 from ..kernels.matrix import Matrix
@@ -20,6 +20,8 @@ from .step import newton_step
 
 # Outcomes are sampled in runs that fill a cache line.
 _RUN = 8
+# In standard deviations: a miss that no tilt can close, and a tilt that leaves the weights spread.
+_FAR, _MILD_TILT = 1e4, 10.0
 # A share below this moves the other weights too little for the dual's value to guide it.
 _RARE = 1e-2
 # The step is known to about the damping, so a share left that is below this is only noise.
@@ -79,6 +81,24 @@ def _denoised(hessian: Array, error: float) -> tuple[Array, float]:
     if scatter < 1.5 * (m - 1) * error**2:
         return np.diag(variance), 0.4
     return hessian, 1.0
+
+
+def for_far_targets(point: Iterate, terms: Terms) -> Array | None:
+    """Presolve: give soft rows whose targets are far out of reach the multipliers that they need.
+
+    No weights change such a row's miss much, so its multiplier is known from the start. Left to
+    Newton's step, the rounding of that miss would swamp the other rows.
+    """
+    form, variance = point.form, point.hessian.diagonal()
+    low, high = form.room(point.tilt.mean)
+    far = outside(low, high) ** 2 > _FAR**2 * variance
+    if terms.couplings or terms.custom or not (far := far & ~form.hard).any():
+        return None
+    metric = variance + terms.quadratic_diagonal + 1e-280
+    y = terms.prox(point.y, np.where(far, low, -np.inf), np.where(far, high, np.inf), metric).point
+    # A multiplier that would collapse the weights is better approached in steps.
+    y = np.where(far & (y * y * variance < _MILD_TILT**2), y, 0.0)
+    return y if y.any() else None
 
 
 def toward_edges(point: Iterate, terms: Terms, ranges: tuple[Array, Array]) -> Array | None:

@@ -21,7 +21,8 @@ _SEARCHED_ROUNDS = 60
 _MOST_SEARCHES = 40
 # A full step this many times longer than y has run along redundant rows, past the next kink.
 _FAR = 1e4
-_NOISE = (16 * EPS) ** 2
+# The squared relative rounding of a proximal map, in NumPy and through a cone program.
+_NOISE, _CONE_NOISE = (16 * EPS) ** 2, 1e-12**2
 _SLOPE_ROUNDING = 64 * EPS
 # From this many rows, leaving out those that cannot move is worth the indexing.
 _WORTH_REDUCING = 50
@@ -135,10 +136,10 @@ class _Model:
         self.metric = (y.shape[-1] + 1) * curvature.diagonal(hessian)
         for block in terms.curved:
             # Any larger metric will do, and a point far from a ball would lose its digits.
-            rows, size = np.s_[..., block.rows], terms.extent(block, y, self.metric)
+            rows = np.s_[..., block.rows]
             miss = np.abs(outside(low[rows], high[rows]))
-            floor = np.divide(1e-3 * miss, size, out=np.zeros_like(miss), where=size > 0)
-            self.metric[rows] = np.maximum(self.metric[rows], floor)
+            cost = 1 + np.vecdot(np.abs(y[rows]), miss)[..., None]
+            self.metric[rows] = np.maximum(self.metric[rows], 1e-3 * miss * miss / cost)
         self.root = np.sqrt(self.metric)
         # Rounding in a curved block's Jacobian must not make the Newton system indefinite.
         self.margin = _SLOPE_ROUNDING * terms.curved_rows
@@ -183,8 +184,9 @@ class _Model:
 
     def _settled(self, d: Array, prox: Prox, before: Prox) -> Any:
         left = self._length(prox.move)
-        noise = _NOISE * (1 + self._length(d) + self._length(prox.point * (prox.slope < 1)))
-        if not isinstance(self.hessian, Factored):
+        size = 1 + self._length(d) + self._length(prox.point * (prox.slope < 1))
+        noise = (_CONE_NOISE if self.terms.custom else _NOISE) * size
+        if not (isinstance(self.hessian, Factored) and np.isfinite(left)):
             return left <= 4 * self.accuracy**2 * self.opening + noise
         if left <= noise and np.abs(prox.jacobian() - before.jacobian()).max() < 1e-3:
             return np.True_

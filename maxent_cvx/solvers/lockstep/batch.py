@@ -182,7 +182,7 @@ def _line_search(A: Array, at: _Tilts, step: Proposal, share: Array) -> tuple[Ar
     reached = _tilts(A, at.logs + change)
     noise = 1e-13 * (1 + np.abs(moved))
     for _ in range(_MOST_BACKTRACKS):
-        excess = surplus(0.0, reached.rise, moved, step.allowance, 0.0, share)
+        excess = surplus(0.0, reached.rise, moved, step.allowance, share)
         trying = trying[(excess > noise)[trying]]
         if not trying.size:
             break
