@@ -102,7 +102,7 @@ def dependence(solution: Solution, rows: Mask, outcomes: Mask) -> Dependence:
     spread = np.where(
         spread > 0, spread, np.where(solution.row_scales > 1e-130, solution.row_scales, 1.0)
     )
-    null = rowspace.of_rows(matrix, weights, rows, sums)[0].null
+    null = rowspace.of_rows(matrix, weights, rows, sums).null
     basis = np.zeros((rows.size, null.shape[1]))
     basis[rows] = np.linalg.qr(null * spread[rows, None])[0]
     return Dependence(np.where(np.abs(basis) > 1e-12, basis, 0.0), spread, mean)

@@ -24,7 +24,6 @@ from . import complementarity
 SOLVED = 1e-12
 # Makes the Newton system regular where the slacks or the duals are not unique.
 _REGULARISATION = 1e-13
-# Where a cone is just about to bind, a step only halves the error.
 _MOST_STEPS = 40
 _MOST_IDLE_STEPS = 4
 
@@ -97,24 +96,29 @@ class ConeProgram:
     def refined(self, p: Array, q: Array, b: Array, start: Point) -> Point:
         """The best of some Newton steps from a point."""
         x, s, z = start[:3]
-        best, idle, n = Point(x, s, z), 0, x.size
+        best, errors, n = Point(x, s, z), [math.inf, math.inf], x.size
+        step = np.zeros(n + 2 * s.size)
         for _ in range(_MOST_STEPS):
             residual, size, jacobian = self._linearised(p, q, b, x, s, z)
-            error = float(np.abs(residual / size).max())
+            errors.append(error := float(np.abs(residual / size).max()))
             if not (math.isfinite(error) and np.isfinite(jacobian.data).all()):
                 break
-            idle = 0 if error < 0.9 * best.error else idle + 1
-            if idle > (0 if best.error <= SOLVED else _MOST_IDLE_STEPS):
+            ratios = np.divide(errors[2:], errors[1:-1])
+            if np.count_nonzero(ratios > 0.9) > _MOST_IDLE_STEPS:
+                break
+            if best.error <= SOLVED and error > 0.4 * best.error:
                 break
             try:
                 factor = splu(jacobian)
             except RuntimeError:
                 break
-            if not idle:
+            if error < best.error:
                 best = Point(x, s, z, error, factor)
             if error <= 2 * EPS:
                 break
-            step = factor.solve(residual)
+            # Where a cone is about to bind the root is double, and a step goes only half way.
+            step, last = factor.solve(residual), step
+            step *= 1 + (abs(step - last / 2) < 0.02 * abs(last))
             x, s, z = x - step[:n], s - step[n : n + s.size], z - step[n + s.size :]
         return best
 

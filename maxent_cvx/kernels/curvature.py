@@ -79,10 +79,10 @@ class Factored:
     added: Array
 
     @classmethod
-    def of(cls, matrix: Matrix, weights: Array) -> Factored:
-        """The scatter of the rows under some weights."""
-        space, magnitude = rowspace.of_rows(matrix, weights)
-        return cls(space.root(), magnitude, np.zeros((0, matrix.m)))
+    def of(cls, matrix: Matrix, weights: Array, second: Array) -> Factored:
+        """The scatter of the rows under some weights, given the rows' second moments."""
+        magnitude = np.sqrt(second) + np.abs(matrix.centre)
+        return cls(rowspace.of_rows(matrix, weights).root(), magnitude, np.zeros((0, matrix.m)))
 
     def diagonal(self) -> Array:
         return np.asarray((self.root**2).sum(axis=0) + (self.added**2).sum(axis=0))
@@ -100,11 +100,10 @@ class Factored:
 
     def solve(self, rhs: Array) -> Array:
         """``inv(H) rhs``, but for rounding along redundant rows, which leads nowhere."""
-        space = rowspace.of_root(np.vstack([self.root, self.added]), self.magnitude)
-        pull, spread = rhs @ space.weak, np.maximum(space.spread, rowspace.CONSTANT)
-        flat = 2 * ((self.root @ space.weak) ** 2).sum(axis=0) < spread**2
-        pull[flat & (np.abs(pull) <= Matrix.rounding)] = 0
-        return np.asarray(space.solve_resolved(rhs) + space.weak @ (pull / spread**2))
+        space = rowspace.of_root(self.root, self.magnitude)
+        noise = space.inconsistency(rhs, Matrix.rounding * self.magnitude)
+        whole = rowspace.of_root(np.vstack([self.root, self.added]), self.magnitude)
+        return whole.solve(rhs if noise is None else rhs - noise)
 
 
 Hessian = Any  # an array of shape (..., m, m), Factored or MatrixFree

@@ -68,15 +68,26 @@ class RowSpace:
         basis[self.resolved] = np.linalg.inv(self.cholesky)
         return np.hstack([basis, self.weak[:, varying] / self.spread[varying]])
 
-    def solve_resolved(self, rhs: Array) -> Array:
-        """Solve the covariance's equations on the resolved rows, with zeros on the others."""
-        return _solved(self.cholesky, self.resolved, rhs)
+    def inconsistency(self, rhs: Array, leeway: Array) -> Array | None:
+        """The least change that takes ``rhs`` into the covariance's range, if within leeway."""
+        null = self.null
+        spread = leeway[:, None] ** 2 * null
+        system = null.T @ spread
+        size = np.sqrt(system.diagonal()) + 1e-150
+        scaled = system / size / size[:, None] + EPS * np.eye(size.size)
+        change = spread @ (np.linalg.solve(scaled, rhs @ null / size) / size)
+        return change if (np.abs(change) <= leeway).all() else None
+
+    def solve(self, rhs: Array) -> Array:
+        """``inv(covariance) rhs``, with the least spread that counts in place of none."""
+        pull = rhs @ self.weak / np.maximum(self.spread, CONSTANT) ** 2
+        return np.asarray(_solved(self.cholesky, self.resolved, rhs) + self.weak @ pull)
 
 
 def of_rows(
     matrix: Matrix, weights: Array, rows: Mask | None = None, sums: sweep.Sums | None = None
-) -> tuple[RowSpace, Array]:
-    """The space of some rows under some weights, and those rows' root mean squares."""
+) -> RowSpace:
+    """The space of some rows under some weights."""
     sums = sums or matrix.sums(weights, sweep.FULL)
     chosen = np.arange(matrix.m) if rows is None else np.flatnonzero(rows)
     mean = sums.first / (sums.mass or 1.0)
@@ -95,7 +106,7 @@ def of_rows(
     def triangle(basis: Array) -> Array:
         return swept(sweep.triangle, sweep.merge_triangles, basis)[1:, 1:]
 
-    return _decided(covariance, size, magnitude, times, triangle), magnitude
+    return _decided(covariance, size, magnitude, times, triangle)
 
 
 def of_root(root: Array, magnitude: Array) -> RowSpace:
@@ -117,7 +128,7 @@ def _decided(
     times: Callable[[Array], Array],
     triangle: Callable[[Array], Array],
 ) -> RowSpace:
-    """``times`` multiplies by the covariance, and ``triangle`` factors that of some combinations."""
+    """``times`` multiplies by the covariance. ``triangle`` factors that of some combinations."""
     from scipy.linalg import lapack
 
     m, magnitude = size.size, np.where(magnitude > 0, magnitude, 1.0)

@@ -26,7 +26,7 @@ _EASY_RANGE = 30.0
 
 def annealed(form: Form, y: Array, kind: Curvature) -> tuple[Array | None, int]:
     """Multipliers near the solution, if any, and the steps spent. Newton's method is slow at y."""
-    span = float(np.ptp(form.matrix.scores(y)))
+    span = float(np.ptp(form.matrix.scores(y * ~form.hard)))
     if not span > 3 * _EASY_RANGE:
         return None, 0
     share, growth, spent = _EASY_RANGE / span, 4.0, 0

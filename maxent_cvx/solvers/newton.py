@@ -115,7 +115,7 @@ def iterates(
         low, high = form.room(tilt.mean)
         if kind is Curvature.FACTORED:
             rates = tilt.weights if tilt.rates is None else tilt.rates
-            hessian = curvature.Factored.of(form.matrix, rates)
+            hessian = curvature.Factored.of(form.matrix, rates, second)
             low, high = _reconciled(form, hessian, tilt, low, high, tol)
         metric = damping_metric(
             second, low, high, form.matrix.centre + tilt.mean, form.matrix.rounding
@@ -202,19 +202,14 @@ def _reconciled(
 ) -> tuple[Array, Array]:
     """Presolve: project redundant equalities onto the range of A, if they disagree within tol."""
     rows = form.exact & (form.lo == form.hi)
-    null = rowspace.of_root(hessian.root[:, rows], hessian.magnitude[rows]).null
-    if not null.size:
-        return low, high
-    rounding = (form.matrix.rounding * hessian.magnitude[rows]) ** 2
+    space = rowspace.of_root(hessian.root[:, rows], hessian.magnitude[rows])
+    rounding = form.matrix.rounding * hessian.magnitude[rows]
     # Rounding is blamed first, so that it stays with the rows that caused it.
-    for leeway in (rounding, rounding + tol**2 * tilt.second[rows]):
-        spread, correction = leeway[:, None] * null, np.zeros_like(low)
-        system = null.T @ spread
-        system = curvature.plus(system, EPS * system.diagonal() + 1e-300)
-        correction[rows] = spread @ curvature.solve(system, low[rows] @ null, 0.0)
-        if (correction[rows] ** 2 <= leeway).all():
-            moved = low - correction
-            return moved, (moved if low is high else high - correction)
+    for leeway in (rounding, rounding + tol * np.sqrt(tilt.second[rows])):
+        if (change := space.inconsistency(low[rows], leeway)) is not None:
+            moved, opened = low.copy(), high.copy()
+            moved[rows] = opened[rows] = low[rows] - change
+            return moved, (moved if low is high else opened)
     return low, high
 
 

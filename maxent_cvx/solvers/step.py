@@ -141,6 +141,8 @@ class _Model:
             cost = 1 + np.vecdot(np.abs(y[rows]), miss)[..., None]
             self.metric[rows] = np.maximum(self.metric[rows], 1e-3 * miss * miss / cost)
         self.root = np.sqrt(self.metric)
+        # The squared size of what goes into the proximal map, which sets its rounding.
+        self.size = 1 + self._length(outside(low, high) * terms.curved_rows / self.metric)
         # Rounding in a curved block's Jacobian must not make the Newton system indefinite.
         self.margin = _SLOPE_ROUNDING * terms.curved_rows
         if not isinstance(hessian, Factored):
@@ -177,6 +179,9 @@ class _Model:
 
     def _reached(self, d: Array, prox: Prox) -> Array:
         """The move to the proximal point, which lands exactly on a zero."""
+        if isinstance(self.hessian, Factored):
+            # On a free row, what is left of the pull is rounding that was found to lead nowhere.
+            return np.where(prox.point, d + prox.move * (prox.slope < 1), -self.y)
         return np.where(prox.point, d + prox.move, -self.y)
 
     def _length(self, move: Array) -> Any:
@@ -184,7 +189,7 @@ class _Model:
 
     def _settled(self, d: Array, prox: Prox, before: Prox) -> Any:
         left = self._length(prox.move)
-        size = 1 + self._length(d) + self._length(prox.point * (prox.slope < 1))
+        size = self.size + self._length(d) + self._length(prox.point * (prox.slope < 1))
         noise = (_CONE_NOISE if self.terms.custom else _NOISE) * size
         if not (isinstance(self.hessian, Factored) and np.isfinite(left)):
             return left <= 4 * self.accuracy**2 * self.opening + noise
@@ -192,7 +197,8 @@ class _Model:
             return np.True_
         # A pull that looks negligible may, along nearly dependent rows, still lead far.
         move = self._newton(prox)
-        return move @ (self.hessian @ move) <= self.accuracy**2 * (d @ (self.hessian @ d))
+        whole = d @ (self.hessian @ d)
+        return move @ (self.hessian @ move) <= self.accuracy**2 * whole + _NOISE
 
     def _newton(self, prox: Prox) -> Array:
         """Solve ``(I - J + J H) move = T(x) - x``, in coordinates where the metric is I."""

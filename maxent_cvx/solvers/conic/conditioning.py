@@ -116,7 +116,7 @@ def _whitened(rows: Array, targets: Array) -> tuple[Array, Array] | None:
         return None
     matrix = Matrix([rows]).centred(rows.mean(axis=1))
     space, rows = (
-        rowspace.of_rows(matrix, np.full(matrix.k, 1 / matrix.k))[0],
+        rowspace.of_rows(matrix, np.full(matrix.k, 1 / matrix.k)),
         rows - targets[:, None],
     )
     # Exactly redundant combinations do no harm, and hold nothing but rounding.
