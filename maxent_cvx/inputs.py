@@ -4,12 +4,17 @@ from __future__ import annotations
 
 import math
 import numbers
-from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
+from .containers import Labels, as_numpy, column_labels, columns_in
+from .containers import index_of as index_of
+from .containers import is_sparse as is_sparse
+from .labels import common_index
+from .labels import in_label_order as in_label_order
+from .labels import shared_index as shared_index
 from .threads import fold, product
 
 # Always float64, which NumPy's annotations lose track of.
@@ -19,11 +24,6 @@ Mask = NDArray[np.bool_]
 EPS = float(np.finfo(np.float64).eps)
 # Tables up to this many entries (2 MB) are copied; larger ones are read in place.
 BLOCK_ENTRIES = 2**18
-
-
-def is_sparse(data: Any) -> bool:
-    """Whether this is a SciPy sparse array, without importing SciPy."""
-    return hasattr(type(data), "tocsc")
 
 
 def is_dask(data: Any) -> bool:
@@ -39,11 +39,17 @@ def frozen(array: Any) -> Any:
 
 
 def as_real(data: Any, what: str) -> NDArray[Any]:
-    """View ``data`` as a real array of any width. Missing values become NaN."""
-    if type(data) is not np.ndarray and hasattr(type(data), "filled"):
-        data = data.astype(float).filled(np.nan)
+    """View any container as a real array of any width. Missing values become NaN."""
+    if type(data) is np.ndarray and data.dtype.kind in "fiub":
+        return data
+    if isinstance(data, list | tuple):
+        if data and index_of(data[0]) is not None:
+            common_index(data, what)
+    elif not isinstance(data, float | int) and (labels := column_labels(data)):
+        if not _converts_whole(data):
+            return _by_column(data, labels, what)
     try:
-        array = np.asarray(data)
+        array = as_numpy(data)
     except ValueError as error:
         raise ValueError(f"{what} has rows of unequal length; make it rectangular.") from error
     if array.dtype.kind in "fiub":
@@ -51,7 +57,9 @@ def as_real(data: Any, what: str) -> NDArray[Any]:
     if array.dtype.kind == "O":
         kinds = set(map(type, array.flat))
         absent = {kind for kind in kinds if kind.__name__ in ("NoneType", "NAType")}
-        if all(issubclass(kind, numbers.Number | np.bool_) for kind in kinds - absent):
+        if np.timedelta64 not in kinds and all(
+            issubclass(kind, numbers.Number | np.bool_) for kind in kinds - absent
+        ):
             if absent:
                 missing = np.reshape([type(item) in absent for item in array.flat], array.shape)
                 array = np.where(missing, np.nan, array)
@@ -61,6 +69,39 @@ def as_real(data: Any, what: str) -> NDArray[Any]:
         f"{what} must hold real numbers, but holds {example!r}. Convert text and dates to "
         "numbers, and categories to indicators such as (column == level)."
     )
+
+
+def _converts_whole(table: Any) -> bool:
+    """Whether it is a frame of plain numbers, which can often be viewed in place."""
+    if hasattr(type(table), "get_columns"):
+        types = set(table.dtypes)
+        return len(types) == 1 and all(one.is_float() or one.is_integer() for one in types)
+    if index_of(table) is None:
+        return False
+    kinds = {dtype.kind if isinstance(dtype, np.dtype) else "O" for dtype in set(table.dtypes)}
+    return kinds <= set("fiu") or kinds == {"b"}
+
+
+def _by_column(table: Any, labels: Labels, what: str) -> NDArray[Any]:
+    """Converting a whole table would turn its dates, and some of its nulls, into numbers."""
+    given = columns_in(table)
+    common_index(given, what)
+    columns = [
+        as_real(column, f"{what}, column {label!r},")
+        for label, column in zip(labels, given, strict=True)
+    ]
+    for label, column in zip(labels, columns, strict=True):
+        if column.ndim != 1:
+            raise TypeError(
+                f"{what} is read as named columns, but {label!r} has shape {column.shape}. Give "
+                "a list or a Series for one number per outcome."
+            )
+        if len(column) != len(columns[0]):
+            raise ValueError(
+                f"{what} has {len(columns[0])} values in column {labels[0]!r} but {len(column)} "
+                f"in {label!r}."
+            )
+    return np.stack(columns).T
 
 
 def as_floats(data: Any, what: str, *, allow: float | None = None) -> Array:
@@ -93,7 +134,11 @@ def as_table(data: Any, what: str, order: Literal["C", "F"] = "C") -> Any:
                 )
             return data
         if math.prod(data.shape) > BLOCK_ENTRIES and data.ndim == 2:
-            return data
+            from scipy import sparse
+
+            # Arithmetic on the older sparse matrices gives np.matrix, whose * is a product.
+            old = isinstance(data, sparse.spmatrix)
+            return getattr(sparse, f"{data.format}_array")(data) if old else data
         data = data.toarray()
     array = as_real(data, what)
     if array.size <= BLOCK_ENTRIES:
@@ -135,43 +180,3 @@ def positive_number(value: Any, what: str, *, allow_zero: bool = False) -> float
         sign = "at least zero" if allow_zero else "positive"
         raise ValueError(f"{what} must be finite and {sign}, not {number:g}.")
     return number
-
-
-def index_of(data: Any) -> Any:
-    """The pandas index of ``data``, if it has one."""
-    return data.index if hasattr(type(data), "iloc") else None
-
-
-def shared_index(first: Any, second: Any, what: str) -> Any:
-    """Refuse two pandas indexes that list the same outcomes in different orders."""
-    if first is None or second is None:
-        return second if first is None else first
-    if len(first) == len(second) and not first.equals(second) and first.isin(second).all():
-        raise ValueError(
-            f"{what} lists the same index labels as the other inputs, in another order. "
-            "Outcomes are matched by position: reindex it, or pass .to_numpy() if the "
-            "positions are right."
-        )
-    return first
-
-
-def in_label_order(target: Any, labels: Sequence[Hashable] | None, what: str) -> Any:
-    """Order a dict or Series of targets like the columns that they name."""
-    index = index_of(target)
-    if index is None and not isinstance(target, Mapping):
-        return target
-    if labels is None:
-        if index is None:
-            raise TypeError(f"{what} is a dict, but the values have no column names to match.")
-        return target
-    keys = list(target.keys())
-    if keys == list(labels):
-        return [value for _, value in target.items()]
-    if len(keys) == len(labels) == len(set(keys)) and set(keys) == set(labels):
-        return [target[label] for label in labels]
-    if index is not None and keys == list(range(len(labels))):
-        return target
-    raise ValueError(
-        f"{what} is labelled {keys}, but the columns are {list(labels)}. Give one target for "
-        "each column, or a plain list in column order."
-    )

@@ -9,17 +9,9 @@ from typing import Any
 import numpy as np
 
 from .constraints import Constraint
-from .inputs import (
-    Array,
-    as_floats,
-    as_real,
-    as_table,
-    in_label_order,
-    index_of,
-    is_dask,
-    is_sparse,
-    shared_index,
-)
+from .containers import column_labels
+from .inputs import Array, as_floats, as_real, as_table, is_dask, is_sparse
+from .labels import in_label_order, label_order, shared_index, table_index
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,6 +69,7 @@ class Moment:
         if callable(self.rows) != callable(other.rows):
             raise TypeError("Cannot combine the mean of a function with the mean of an array.")
         rows: Any
+        labels = None
         if callable(self.rows):
             rows = _Sum(self.rows, other.rows)
         else:
@@ -85,14 +78,15 @@ class Moment:
                 raise ValueError(
                     f"Cannot combine {m} moments of {k} outcomes with {other_m} of {other_k}."
                 )
-            mine, theirs = self.labels, other.labels
-            if mine and theirs and mine != theirs and set(mine) == set(theirs):
-                raise ValueError(f"Columns {mine} and {theirs} differ in order; reorder one.")
-            rows = _widened(self.rows) + _widened(other.rows)
+            if m == other_m > 1 and self.labels and other.labels:
+                other = reordered(other, self.labels, "The second moment")
+            size = max(m, other_m)
+            labels = next((x for x in (self.labels, other.labels) if x and len(x) == size), None)
+            rows = _widened(self.rows, size) + _widened(other.rows, size)
         return Moment(
             rows,
             self.scalar and other.scalar,
-            self.labels if self.labels and len(self.labels) == rows.shape[0] else None,
+            labels,
             shared_index(self.index, other.index, "The second moment"),
             self.offset + other.offset,
         )
@@ -167,8 +161,8 @@ def mean(values: Any) -> Moment:
     Parameters
     ----------
     values : array_like of shape (k,) or (k, m), or callable
-        One entry, or one row, per outcome. Data frames, sparse and Dask arrays work. For a
-        `ContinuousProblem`, a vectorised function of x.
+        One entry, or one row, per outcome. Data frames, dicts of columns, sparse and Dask
+        arrays work. For a `ContinuousProblem`, a vectorised function of x.
 
     Examples
     --------
@@ -178,15 +172,15 @@ def mean(values: Any) -> Moment:
     """
     if callable(values):
         return Moment(values)
-    table = as_table(values, "The argument of mean()", order="F")
+    what = "The argument of mean()"
+    table, index = as_table(values, what, order="F"), table_index(values, what)
     if table.ndim not in (1, 2) or 0 in table.shape:
         raise ValueError(
             f"mean() needs one entry or one row for each outcome, but got shape {table.shape}."
         )
     if table.ndim == 1:
-        return Moment(table[None], index=index_of(values))
-    labels = tuple(values.columns) if hasattr(values, "columns") else None
-    return Moment(table.T, False, labels, index_of(values))
+        return Moment(table[None], index=index)
+    return Moment(table.T, False, column_labels(values), index)
 
 
 def probability(event: Any) -> Moment:
@@ -213,7 +207,20 @@ def probability(event: Any) -> Moment:
     return moment
 
 
-def _widened(rows: Any) -> Any:
+def reordered(moment: Moment, labels: tuple[Hashable, ...] | None, what: str) -> Moment:
+    """The same moments, in the order of the columns with these labels."""
+    if moment.labels is None or moment.labels == labels:
+        return moment
+    order = label_order(moment.labels, labels, what)
+    rows = moment.rows.tocsr() if is_sparse(moment.rows) else moment.rows
+    offset = np.take(moment.offset, order) if np.size(moment.offset) > 1 else moment.offset
+    return replace(moment, rows=rows[order], labels=labels, offset=offset)
+
+
+def _widened(rows: Any, m: int) -> Any:
+    """In float64, and ready to add to m rows: a sparse row does not broadcast."""
+    if is_sparse(rows) and rows.shape[0] < m:
+        rows = rows.tocsr()[[0] * m]
     return rows.astype(np.float64, copy=False)
 
 

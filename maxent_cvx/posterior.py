@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 
 from .certificate import DEFAULT_TOL
-from .inputs import Array, as_floats, index_of, shared_index
+from .containers import index_of
+from .inputs import Array, as_floats, as_table, check_finite_rows, is_sparse
+from .labels import shared_index, table_index
 
 
 class Posterior:
@@ -36,6 +38,10 @@ class Posterior:
 
     def mean(self, values: Any) -> Any:
         """``sum_j w[j] * values[j]``."""
+        if is_sparse(values):
+            rows = self._one_per_outcome(as_table(values, "The values")).T
+            check_finite_rows(rows.reshape(-1, len(self._w)), "The values")
+            return _labelled(rows @ self._w, values)
         return _labelled(self._w @ self._read(values), values)
 
     def variance(self, values: Any) -> Any:
@@ -114,8 +120,11 @@ class Posterior:
 
     def _read(self, values: Any) -> Array:
         table = outcome_values(values, "The values")
-        shared_index(self.index, index_of(values), "The values' index")
-        if len(table) != len(self._w):
+        shared_index(self.index, table_index(values, "The values"), "The values' index")
+        return np.asarray(self._one_per_outcome(table))
+
+    def _one_per_outcome(self, table: Any) -> Any:
+        if table.shape[0] != len(self._w):
             raise ValueError(
                 f"The values have shape {table.shape}, but there are {len(self._w)} "
                 "outcomes. Give one entry, or one row, per outcome."
@@ -144,7 +153,7 @@ def outcome_values(values: Any, what: str) -> Array:
     """A finite float64 copy of a vector, or of a table with one row per outcome."""
     if callable(values):
         raise TypeError(f"{what} must be given at the outcomes, not as a function.")
-    table = as_floats(values, what)
+    table = as_floats(values.toarray() if is_sparse(values) else values, what)
     if table.ndim not in (1, 2) or not table.size:
         raise ValueError(
             f"{what} must have one entry, or one row, per outcome, but the shape is {table.shape}."

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ..containers import column_labels, columns_in, index_of, is_dict
 from ..divergences import BoundedEntropy, ReversedEntropy
 from ..form import Block
-from ..inputs import Array, Mask, check_finite_rows, in_label_order, shared_index
+from ..inputs import Array, Mask, check_finite_rows
 from ..kernels.matrix import Matrix, stack
-from ..moments import Moment, mean
+from ..labels import Labelled, in_label_order, shared_index
+from ..moments import Moment, mean, reordered
 from .multipliers import dependence
 from .ratio_bound import shared_limits
 
@@ -48,11 +51,11 @@ def tilt(solution: Solution, values: Any, named: Mapping[str, Any]) -> Array:
 
 def _new_rows(blocks: tuple[Block, ...], values: Any, named: Mapping[str, Any]) -> Matrix:
     names = [block.name for block in blocks]
-    if isinstance(values, Mapping):
+    if is_dict(values) and (named or set(values) <= set(names)):
         values, named = None, {**values, **named}
     if values is not None and not named and blocks:
-        if hasattr(values, "columns") and (len(blocks) > 1 or blocks[0].labels):
-            return _new_rows(blocks, None, _frame_by_block(blocks, values))
+        if (len(blocks) > 1 or blocks[0].labels) and (columns := _named_columns(blocks, values)):
+            return _new_rows(blocks, None, _columns_by_block(blocks, columns))
         whole = blocks[0] if len(blocks) == 1 else Block("all", slice(0, blocks[-1].rows.stop))
         return stack([_rows(whole, _moment(whole, values), "The table of new outcomes")])
     if values is not None or set(named) != set(names) or not names:
@@ -71,17 +74,39 @@ def _new_rows(blocks: tuple[Block, ...], values: Any, named: Mapping[str, Any]) 
     return stack(parts)
 
 
-def _frame_by_block(blocks: tuple[Block, ...], frame: Any) -> dict[str, Any]:
+def _named_columns(blocks: tuple[Block, ...], values: Any) -> list[tuple[Any, Any]]:
+    """A table's columns, or the entries of one labelled outcome, each with its label."""
+    if (labels := column_labels(values)) is not None:
+        return list(zip(labels, columns_in(values), strict=True))
+    if len(blocks) > 1 and index_of(values) is not None:
+        keys, entries = Labelled.vector(values)
+        if keys and keys != tuple(range(len(keys))):
+            return list(zip(keys, entries, strict=True))
+    return []
+
+
+def _columns_by_block(blocks: tuple[Block, ...], columns: list[tuple[Any, Any]]) -> dict[str, Any]:
     """Find each block's columns by their labels, or by the block's own name."""
-    found = {}
+    counts, by_label = Counter(label for label, _ in columns), dict(columns)
+    found, owners = {}, dict[Any, str]()
     for block in blocks:
-        labels = list(block.labels or [block.name])
-        if missing := [label for label in labels if label not in frame.columns]:
-            raise ValueError(
-                f"The frame has no column {missing[0]!r} for constraint {block.name!r}. Pass "
-                f"each constraint's values by name, as in tilt({block.name}=...)."
-            )
-        found[block.name] = frame[labels]
+        labels = block.labels or (block.name,)
+        remedy = f"Pass each constraint's values by name, as in tilt({block.name}=...)."
+        for label in labels:
+            if counts[label] != 1:
+                amount = "more than one" if counts[label] else "no"
+                raise ValueError(
+                    f"The frame has {amount} column {label!r} for constraint {block.name!r}. "
+                    + remedy
+                )
+            if label in owners:
+                raise ValueError(
+                    f"{owners[label]!r} and {block.name!r} both have a column {label!r}, which "
+                    f"need not hold the same values in each. {remedy}"
+                )
+            owners[label] = block.name
+        own = {label: by_label[label] for label in labels}
+        found[block.name] = own if block.labels else own[block.name]
     return found
 
 
@@ -89,21 +114,19 @@ def _moment(block: Block, values: Any) -> Moment:
     """The block's values at several outcomes, or at just one."""
     if isinstance(values, Moment):
         return values
-    if np.ndim(values) == (block.size > 1) and not callable(values):
+    if is_dict(values):
+        single = not any(hasattr(entry, "__len__") for entry in values.values())
+    else:
+        single = column_labels(values) is None and np.ndim(values) == (block.size > 1)
+    if single and not callable(values):
         values = [in_label_order(values, block.labels, "The new outcome")]
     return mean(values)
 
 
 def _rows(block: Block, moment: Moment, what: str) -> Any:
-    rows, labels = moment.rows, moment.labels
-    if callable(rows):
+    if callable(moment.rows):
         raise TypeError(f"{what} is a function. Pass its values at the new outcomes.")
-    if block.labels and labels and labels != block.labels:
-        if len(set(labels)) != len(labels) or set(labels) != set(block.labels):
-            raise ValueError(
-                f"{what} has the columns {list(labels)}, but the fit used {list(block.labels)}."
-            )
-        rows = rows[[labels.index(label) for label in block.labels]]
+    rows = reordered(moment, block.labels, what).rows
     if rows.shape[0] != block.size:
         raise ValueError(
             f"{what} has {rows.shape[0]} value(s) for each of {rows.shape[1]} outcomes, but needs "

@@ -11,11 +11,13 @@ from sklearn.base import BaseEstimator, ClassifierMixin, MultiOutputMixin, Regre
 from sklearn.neighbors import NearestNeighbors
 from sklearn.utils import check_scalar
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_array, check_is_fitted, check_X_y, validate_data
 
 from ..certificate import DEFAULT_TOL
-from ..distortions import Distortion
-from ..inputs import Array, as_floats
+from ..containers import column_labels, index_of
+from ..distortions import Distortion, checked_distortion
+from ..inputs import Array, as_floats, as_real
+from ..labels import label_order, shared_index
 from .weights import Weigher
 
 
@@ -50,7 +52,11 @@ class _LIME(BaseEstimator):
             Each row sums to one and stores its neighbours, nearest first.
         """
         check_is_fitted(self)
-        points = validate_data(self, X, reset=False, dtype=np.float64)
+        points = check_array(_numbers(X), dtype=np.float64, estimator=self, input_name="X")
+        validate_data(self, X, reset=False, skip_check_array=True)
+        # scikit-learn compares only names that are text.
+        if self._labels and (labels := column_labels(X)) and labels != self._labels:
+            points = points[:, label_order(labels, self._labels, "X")]
         weigher, n = self._weigher(), len(points)
         nearest = self._search.kneighbors(points, weigher.k, return_distance=False)
         weights = weigher.weigh(
@@ -66,9 +72,12 @@ class _LIME(BaseEstimator):
         """Index a copy of the samples, and give back the checked targets."""
         if self.metric == "precomputed":
             raise ValueError("LIME interpolates features, so metric cannot be 'precomputed'.")
-        self._samples, y = validate_data(
-            self, X, y, dtype=np.float64, order="C", copy=True, **checks
+        shared_index(index_of(X), index_of(y), "y")
+        self._samples, y = check_X_y(
+            _numbers(X), y, dtype=np.float64, order="C", copy=True, estimator=self, **checks
         )
+        validate_data(self, X, y, skip_check_array=True)
+        self._labels = column_labels(X)
         self.n_samples_fit_ = len(self._samples)
         self._search = NearestNeighbors(n_neighbors=self._weigher().k, metric=self.metric)
         self._search.fit(self._samples)
@@ -77,7 +86,15 @@ class _LIME(BaseEstimator):
     def _weigher(self) -> Weigher:
         k = check_scalar(self.n_neighbors, "n_neighbors", numbers.Integral, min_val=1)
         k = min(int(k), self.n_samples_fit_)
-        return Weigher.checked(k, self.n_features_in_, self.distortion, self.sigma, self.tol)
+        distortion = self.distortion
+        if distortion is not None:
+            distortion = checked_distortion(distortion).for_rows(self._labels, "LIME")
+        return Weigher.checked(k, self._samples.shape[1], distortion, self.sigma, self.tol)
+
+
+def _numbers(X: Any) -> Any:
+    """A frame as numbers, since scikit-learn would take a date for one."""
+    return X if column_labels(X) is None else as_real(X, "X")
 
 
 class LIMERegressor(MultiOutputMixin, RegressorMixin, _LIME):

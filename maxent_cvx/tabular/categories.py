@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -12,9 +12,12 @@ import narwhals as nw
 import numpy as np
 from numpy.typing import NDArray
 
+from ..containers import arrow_dictionary
+from ..labels import listing as listing
+from ..labels import plain as plain
+
 Codes = NDArray[np.integer[Any]]
 
-_MOST_LISTED = 8
 # Integers that span fewer values than this are their own codes, which saves hashing them.
 _NARROW_SPAN = 256
 _SAMPLE = 4096
@@ -58,11 +61,16 @@ def encoded(values: Any) -> Categories:
     """Code a column as cheaply as its type allows. Levels may be unused and in any order."""
     if isinstance(array := unwrapped(values), np.ndarray) and array.dtype.kind in "iub":
         return _from_numpy(np.asarray(array))
+    if (coded := arrow_dictionary(values)) is not None:
+        return _from_arrow_dictionary(coded)
     if nw.dependencies.is_pandas_series(values):
         return _from_pandas(values)
+    if hasattr(type(values), "factorize"):
+        return _from_pandas(nw.dependencies.get_pandas().Series(values))
     series = nw.from_native(values, series_only=True, pass_through=True)
     if not isinstance(series, nw.Series):
-        return _from_numpy(np.asarray(values))
+        listed = hasattr(values, "to_pylist")
+        return _from_objects(values.to_pylist()) if listed else _from_numpy(np.asarray(values))
     if series.implementation.is_polars() and series.dtype in (nw.String, nw.Categorical, nw.Enum):
         return _from_polars_text(values)
     if (series.dtype.is_numeric() or series.dtype == nw.Boolean) and not series.null_count():
@@ -77,21 +85,6 @@ def unwrapped(values: Any) -> Any:
         if isinstance(array, np.ndarray) and array.dtype.kind in "fiub":
             return array
     return values
-
-
-def plain(label: Any) -> Any:
-    """A label as a Python object, with every kind of missing value as None."""
-    if isinstance(label, np.datetime64):
-        label = label.astype("datetime64[us]")
-    if isinstance(label, np.generic):
-        label = label.item()
-    return None if type(label).__name__ == "NAType" or label != label else label
-
-
-def listing(items: Sequence[Any], word: Callable[[Any], str] = repr) -> str:
-    """The first few items, and how many more there are."""
-    hidden = len(items) - _MOST_LISTED
-    return ", ".join(map(word, items[:_MOST_LISTED])) + f" and {hidden} more" * (hidden > 0)
 
 
 def _from_numpy(array: NDArray[Any]) -> Categories:
@@ -111,6 +104,13 @@ def _from_objects(labels: list[Any]) -> Categories:
     code_of = {label: code for code, label in enumerate(dict.fromkeys(labels))}
     codes = np.fromiter(map(code_of.__getitem__, labels), np.intp, len(labels))
     return Categories(codes, tuple(map(plain, code_of)))
+
+
+def _from_arrow_dictionary(array: Any) -> Categories:
+    # A dictionary may repeat a label, or hold a null of its own.
+    entries = _from_objects([*array.dictionary.to_pylist(), None])
+    places = array.indices.cast("int64").fill_null(len(array.dictionary)).to_numpy()
+    return Categories(entries.codes.take(places), entries.levels, array.type.ordered)
 
 
 def _from_pandas(series: Any) -> Categories:

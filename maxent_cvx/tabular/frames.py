@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import copy
 import difflib
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping, Set, ValuesView
 from typing import Any
 
 import narwhals as nw
 import numpy as np
 
-from ..inputs import Array, as_real, index_of, shared_index
+from ..containers import column_labels, index_of, is_categorical
+from ..inputs import Array, as_real
+from ..labels import shared_index
 from .categories import Categories, encoded, listing, unwrapped
 
 
@@ -33,9 +35,11 @@ class Frame:
     def __init__(self, data: Any) -> None:
         self.index = index_of(data)
         self._read: dict[Hashable, Any] = {}
+        if isinstance(data, np.ndarray) and (fields := column_labels(data)):
+            data = {name: data[name] for name in map(str, fields)}
         if isinstance(data, Mapping):
             self._data: Any = {
-                name: copy.copy(_vector(data[name], f"Column {name!r}")) for name in data
+                name: _copied(_vector(data[name], f"Column {name!r}")) for name in data
             }
             sizes = {name: len(column) for name, column in self._data.items()}
             if len(set(sizes.values())) > 1:
@@ -44,10 +48,12 @@ class Frame:
                 self.index = shared_index(self.index, index_of(column), f"Column {name!r}")
             self.columns, self._size = tuple(sizes), max(sizes.values(), default=0)
         elif nw.dependencies.is_pandas_dataframe(data):
-            # A shallow copy, so that sorting the caller's frame in place cannot misalign results.
-            self._data = data.copy(deep=False)
+            # From version 3, pandas itself copies a column when the caller writes to it.
+            self._data = data.copy(deep=nw.dependencies.get_pandas().__version__.startswith("2."))
             self.columns, self._size = tuple(data.columns.tolist()), len(data)
         else:
+            if type(data).__name__ == "RecordBatch":
+                data = nw.dependencies.get_pyarrow().table(data)
             frame = nw.from_native(data, pass_through=True)
             if not isinstance(frame, nw.DataFrame):
                 hint = " Call .collect() first." * isinstance(frame, nw.LazyFrame)
@@ -89,6 +95,8 @@ class Frame:
         values = self.column(column, role)
         if isinstance(array := unwrapped(values), np.ndarray) and array.dtype.kind in "fiub":
             return True
+        if is_categorical(values):
+            return False
         series = nw.from_native(values, series_only=True, pass_through=True)
         if isinstance(series, nw.Series) and series.dtype not in (nw.Object, nw.Unknown):
             return series.dtype.is_numeric() or series.dtype == nw.Boolean
@@ -100,8 +108,7 @@ class Frame:
 
     def is_categorical(self, column: Any) -> bool:
         """Whether its type says that it holds labels, whatever they look like."""
-        series = nw.from_native(self.column(column), series_only=True, pass_through=True)
-        return isinstance(series.dtype, nw.Categorical | nw.Enum) or str(series.dtype) == "category"
+        return is_categorical(self.column(column))
 
     def numeric(self, column: Any, role: str = "Column", *, rows: Any = None) -> Array:
         """Finite float64 values, in a new array.
@@ -200,11 +207,20 @@ def name_of(column: Any) -> Hashable:
     return column if is_name(column) else getattr(column, "name", None) or None
 
 
+def _copied(column: Any) -> Any:
+    # copy.copy would leave a pandas array sharing its memory.
+    return column.copy() if hasattr(column, "copy") else copy.copy(column)
+
+
 def _vector(values: Any, what: str) -> Any:
-    if isinstance(values, list | tuple | range):
+    if isinstance(values, Mapping | Set | str):
+        raise TypeError(
+            f"{what} is a {type(values).__name__}. Give one value per row, as a list or a Series."
+        )
+    if isinstance(values, list | tuple | range | ValuesView):
         # Without this NumPy would turn numbers and NaN among text into text.
         textual = any(isinstance(value, str) for value in values)
-        values = np.array(values, dtype=object if textual else None)
+        values = np.array(list(values), dtype=object if textual else None)
     if isinstance(values, np.ma.MaskedArray):
         values = np.where(np.ma.getmaskarray(values), np.array(None), values.data)
     if not isinstance(values, Iterable) or len(getattr(values, "shape", (0,))) != 1:
