@@ -6,6 +6,9 @@ import statsmodels.api as sm
 
 import maxent_cvx as mx
 
+DRAWS = 400
+NOMINAL = pytest.approx(0.95, abs=3 * np.sqrt(0.95 * 0.05 / DRAWS))
+
 
 def sample(rng, n):
     """Half of the population is treated, with x1 centred at 0.25 there and -0.25 elsewhere."""
@@ -21,12 +24,16 @@ def effect(data, estimand, cluster=None, small_sample=True, **settings):
     return fit.effect("y", cluster=cluster, small_sample=small_sample)
 
 
+def coverage(effects, truth):
+    return np.mean([low < truth < high for low, high in (one.interval() for one in effects)])
+
+
+@pytest.mark.parametrize("tolerance", [None, 0.1])
 @pytest.mark.parametrize(("estimand", "truth"), [("ATT", 1.5), ("ATC", 0.5), ("ATE", 1.0)])
-def test_intervals_cover_the_true_effect(estimand, truth):
-    rng, draws = np.random.default_rng(0), 400
-    found = [effect(sample(rng, 600), estimand) for _ in range(draws)]
-    covered = np.mean([low < truth < high for low, high in (one.interval() for one in found)])
-    assert covered == pytest.approx(0.95, abs=3 * np.sqrt(0.95 * 0.05 / draws))
+def test_intervals_cover_the_true_effect(estimand, truth, tolerance):
+    rng = np.random.default_rng(0)
+    found = [effect(sample(rng, 600), estimand, tolerance=tolerance) for _ in range(DRAWS)]
+    assert coverage(found, truth) == NOMINAL
     spread = np.std([one.value for one in found])
     assert np.mean([one.se for one in found]) == pytest.approx(spread, rel=0.1)
 
@@ -34,7 +41,7 @@ def test_intervals_cover_the_true_effect(estimand, truth):
 @pytest.mark.parametrize("estimand", ["ATT", "ATC", "ATE"])
 @pytest.mark.parametrize(("tolerance", "accuracy"), [(None, 1e-4), (0.05, 0.03)])
 def test_it_equals_the_infinitesimal_jackknife(estimand, tolerance, accuracy):
-    # The sandwich takes a tolerance as fixed, though it is a share of an estimated deviation.
+    # With a tolerance, the sandwich leaves out how the weights move the regression's slopes.
     rng, n, step = np.random.default_rng(1), 60, 1e-5
     data, base = sample(rng, n), rng.uniform(1, 3, n)
     settings = {"tolerance": tolerance, "tol": 1e-12, "small_sample": False}
@@ -82,3 +89,69 @@ def test_a_missing_outcome_is_refused():
     data["y"][7] = np.nan
     with pytest.raises(ValueError, match="Outcome 'y' has 1 missing"):
         effect(data, "ATT")
+
+
+def test_the_remaining_imbalance_is_removed_by_weighted_regression():
+    data = sample(np.random.default_rng(5), 300)
+    fit = mx.entropy_balance(data, "treat", ["x1"], "ATE", tolerance=0.2)
+    X = sm.add_constant(data["x1"] - data["x1"].mean())
+    control, treated = (
+        sm.WLS(data["y"][rows], X[rows], fit.weights[rows]).fit().params[0]
+        for rows in (~data["treat"], data["treat"])
+    )
+    assert fit.effect("y").value == pytest.approx(treated - control)
+
+
+def test_an_imbalance_that_no_row_can_show_leaves_no_standard_error():
+    data = sample(np.random.default_rng(6), 300)
+    data["x2"][data["treat"].argmax()] = "d"
+    found = effect(data, "ATT", tolerance=0.2)
+    assert np.isnan(found.se)
+    assert "x2=d" in found.summary()
+
+
+def test_the_clustered_correction_leaves_out_each_cluster():
+    rng, clusters = np.random.default_rng(7), np.repeat(np.arange(8), [9, 2, 5, 5, 1, 8, 1, 1])
+    treat, x, y = clusters > 5, rng.normal(size=32), rng.normal(size=32)
+    # The treated rows are alike, so all of the variance is the controls'.
+    x[treat], y[treat] = 0.0, 0.0
+    fit = mx.entropy_balance({"treat": treat, "x": x}, "treat", ["x"], tolerance=0.1)
+
+    def intercept(rows):
+        return sm.WLS(y[rows], sm.add_constant(x[rows]), fit.weights[rows]).fit().params[0]
+
+    moves = [intercept(~treat & (clusters != c)) - intercept(~treat) for c in range(6)]
+    expected = np.linalg.norm(moves) * np.sqrt(8 / 7)
+    assert fit.effect(y, cluster=clusters).se == pytest.approx(expected)
+
+
+def four_treated_clusters(rng):
+    cluster = np.repeat(np.arange(40), 10)
+    noise = rng.normal(size=40)[cluster] + rng.normal(size=400)
+    return cluster < 4, rng.normal(size=400), noise, cluster
+
+
+def five_treated_rows(rng):
+    return np.arange(200) < 5, rng.normal(size=200), rng.normal(size=200), None
+
+
+def one_control_at_a_common_level(rng):
+    rows = np.arange(400)
+    return rows < 200, (rows < 80) | (rows == 200), rng.normal(size=400), None
+
+
+@pytest.mark.parametrize(
+    "design", [four_treated_clusters, five_treated_rows, one_control_at_a_common_level]
+)
+def test_intervals_cover_when_few_rows_carry_the_weight(design):
+    rng, found = np.random.default_rng(0), []
+    for _ in range(DRAWS):
+        treat, x, noise, cluster = design(rng)
+        fit = mx.entropy_balance({"treat": treat, "x": x}, "treat", ["x"])
+        found.append(fit.effect(x + 2 * treat + noise, cluster=cluster))
+    assert coverage(found, 2) == NOMINAL
+
+
+def test_one_treated_cluster_gives_no_standard_error():
+    data = sample(np.random.default_rng(8), 100)
+    assert np.isnan(effect(data, "ATT", cluster=np.where(data["treat"], -1, np.arange(100))).se)

@@ -217,3 +217,9 @@ def test_numbers_stored_as_text_in_a_dict_are_not_taken_for_levels():
     data = {"treat": [1, 1, 0, 0, 0], "age": ["20", "30", "20", "30", "40"]}
     with pytest.raises(TypeError, match="'age' holds numbers stored as text"):
         mx.entropy_balance(data, "treat", ["age"])
+
+
+def test_the_time_limit_covers_the_reading_of_the_data(people, monkeypatch):
+    monkeypatch.setattr(mx.Problem, "solve", lambda *_, **__: pytest.fail("The solve began."))
+    with pytest.raises(mx.ConvergenceError, match="time_limit"):
+        balanced(people, time_limit=1e-9)

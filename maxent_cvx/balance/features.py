@@ -10,7 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .. import deadline
 from ..inputs import Array, frozen
+from ..labels import Labelled
 from ..tabular.categories import Categories, listing
 from ..tabular.frames import Frame, is_name, reads_as_number
 from .groups import Groups
@@ -107,6 +109,7 @@ def expanded(
     values = np.empty((size, len(frame)))
 
     def add(term: Term, column: Any) -> None:
+        deadline.check()
         values[len(terms)] = column
         terms.append(term)
 
@@ -145,7 +148,18 @@ def among(given: Any, names: Sequence[Hashable], what: str) -> Any:
     return given
 
 
+def by_covariate(setting: Any, names: Sequence[Hashable], what: str) -> dict[Hashable, Any]:
+    """One value for every covariate, or a dict or Series with values for some."""
+    keys, values = Labelled.vector(setting)
+    if keys is None:
+        return dict.fromkeys(names, setting)
+    if len(set(keys)) < len(keys):
+        raise ValueError(f"{what} names a covariate twice, in {listing(keys)}. Keep one of each.")
+    return dict(zip(among(keys, names, what), values, strict=True))
+
+
 def _covariate(frame: Frame, name: Hashable, declared: bool, groups: Groups) -> Any:
+    deadline.check()
     if not declared and frame.is_numeric(name, "Covariate"):
         return _Numeric(name, frame.numeric(name, "Covariate")[groups.order], groups)
     found = frame.categorical(name, "Covariate")
@@ -165,10 +179,8 @@ def _covariate(frame: Frame, name: Hashable, declared: bool, groups: Groups) -> 
 
 def _powers(moments: Any, read: Mapping[Hashable, Any]) -> dict[Hashable, int]:
     """The highest power of each covariate."""
-    named = isinstance(moments, Mapping)
-    wanted = among(moments, list(read), "moments") if named else dict.fromkeys(read, moments)
     powers = dict.fromkeys(read, 1)
-    for name, power in wanted.items():
+    for name, power in by_covariate(moments, list(read), "moments").items():
         if not isinstance(power, numbers.Integral) or isinstance(power, bool) or int(power) < 1:
             raise ValueError(
                 f"moments must be a whole number from 1 up, or a dict of them, not {power!r}."

@@ -13,15 +13,18 @@ from ..display.tables import Summarised, Table
 from ..inputs import Array
 from ..problem import Problem
 from ..solution import Solution, Status
+from ..tabular.categories import listing
 from ..tabular.estimates import Estimate
 from ..tabular.frames import Frame, name_of
 from ..threads import serial_blas
 from .features import Features
 from .groups import NAMES, Groups
-from .sandwich import influence
+from .sandwich import group_mean, uncertainty
 from .targets import Targets
 
-_APPROXIMATE = "Balance is approximate. The bias that this leaves is not in a standard error."
+_APPROXIMATE = "Balance is approximate. An effect removes the remaining imbalance by regression."
+# With this share of a group's weight showing no noise, the rest cannot speak for it.
+_MOST_UNSEEN = 0.5
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -88,8 +91,9 @@ class BalanceFit(Summarised):
     def effect(self, outcome: Any, *, cluster: Any = None, small_sample: bool = True) -> Estimate:
         """The difference in weighted means, with a sandwich standard error.
 
-        The standard error allows for the weights and their targets having been estimated. It is
-        NaN if half of a group's weight is on rows that the covariates fit exactly.
+        Any imbalance that a ``tolerance`` left is removed by a weighted regression in each group.
+        The standard error allows for that, and for the weights and their targets having been
+        estimated. Where the data cannot give one it is NaN, and a note says why.
 
         Parameters
         ----------
@@ -97,37 +101,47 @@ class BalanceFit(Summarised):
         cluster : column name or vector, optional
             Labels of groups of rows that were sampled or assigned together.
         small_sample : bool
-            Whether to divide each residual by one less its leverage (HC3). Without that,
-            intervals are too short when a few rows carry much of the weight.
+            Whether to take each residual from a fit without its own row or cluster (HC3), and
+            Satterthwaite's degrees of freedom. Without that, intervals are too short when a few
+            rows or clusters carry much of the weight.
         """
         frame, groups, values = self._frame, self._groups, self._features.values
         counted = groups.in_input_order(groups.base) > 0
         y = frame.outcome(outcome, counted)[groups.order]
-        value, pulls = 0.0, np.zeros_like(y)
-        notes = [_APPROXIMATE] * bool(self._targets.slack.any())
-        with serial_blas():
-            for group, sign in enumerate((-1, 1)):
-                shares, binding = self._shares[group], self._binding(group)
-                part = influence(values, y, groups, group, shares, binding, small_sample)
-                value += sign * float(shares @ y[groups.spans[group]])
-                pulls += sign * part.pulls if part.unseen < 0.5 else math.nan
-                if part.unseen:
-                    notes.append(
-                        f"{100 * part.unseen:.3g}% of the {NAMES[group]} weight is on rows that "
-                        "the covariates fit exactly, such as the only row at a level. Their noise "
-                        "cannot be estimated."
-                    )
-        freedom = math.inf
+        codes = None
         if cluster is not None:
-            codes = frame.categorical(cluster, "Cluster").codes
-            if not (freedom := int(np.count_nonzero(np.bincount(codes[counted]))) - 1):
+            codes = frame.categorical(cluster, "Cluster").codes[groups.order]
+            if not np.ptp(codes[groups.base > 0]):
                 raise ValueError(
                     f"{frame.describe(cluster, 'Cluster')} has one value. A standard error needs "
                     "two clusters or more."
                 )
-            pulls = np.bincount(codes[groups.order], pulls) * math.sqrt(1 + 1 / freedom)
+        with serial_blas():
+            means = [
+                group_mean(values, y, groups, self._targets, group, shares, codes, small_sample)
+                for group, shares in enumerate(self._shares)
+            ]
+            se, freedom = uncertainty(means, groups, codes, small_sample)
+        notes = [_APPROXIMATE] * bool(self._targets.slack.any())
+        for name, mean in zip(NAMES, means, strict=True):
+            if mean.unseen.any():
+                share = abs(mean.unseen.sum())
+                se = se if share < _MOST_UNSEEN else math.nan
+                notes.append(
+                    f"{100 * share:.3g}% of the {name} weight is on rows that the covariates fit "
+                    f"exactly, such as the only {'row' if codes is None else 'cluster'} at a "
+                    "level. Their own noise cannot be estimated."
+                )
+            if mean.unbalanced.any():
+                terms = [self._features.terms[i].name for i in np.flatnonzero(mean.unbalanced)]
+                se = math.nan
+                notes.append(
+                    f"The {name} rows cannot show the effect of the imbalance in {listing(terms)}, "
+                    "so its bias is unknown. Keep only rows where the groups overlap, or merge "
+                    "rare levels."
+                )
         name = f"{self.estimand} on {name_of(outcome) or 'the outcome'}"
-        return Estimate(value, float(np.linalg.norm(pulls)), name, freedom, tuple(notes))
+        return Estimate(means[1].value - means[0].value, se, name, freedom, tuple(notes))
 
     def summary(self) -> Table:
         """The balance table, with each group's effective size and range of weights."""
@@ -163,12 +177,3 @@ class BalanceFit(Summarised):
             part = fitted[groups.spans[group]] if len(groups.reweighted) == 2 else fitted
             shares[group] = part / part.sum()
         return shares
-
-    def _binding(self, group: int) -> Any:
-        """The terms whose targets shape this group's weights."""
-        binding = self._targets.used & (group in self._groups.reweighted)
-        if binding.any():
-            y = self.solution.multipliers[NAMES[group]]
-            pressed = np.abs(y) * self._targets.scale[binding] > self.solution.certificate.tol
-            binding[self._targets.used] = (self._targets.slack[binding] == 0) | pressed
-        return binding

@@ -1,72 +1,140 @@
-"""Each row's influence on a weighted mean whose weights were fitted to estimated targets.
+"""A group's mean at the targets, and each row's influence on it.
 
 The mean follows its targets at the slopes of the weighted regression of the outcome on the terms.
-So a row acts through its residual and, if it is in the population, through the targets.
+Those slopes carry it across any imbalance that a tolerance left. A row acts through its residual
+and, if it is in the population, through the targets.
 """
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from ..inputs import Array, Mask
-from ..kernels import sweep
-from ..kernels.matrix import Matrix
+from ..tabular.categories import Codes
 from .groups import Groups
+from .regression import Regression
+from .targets import Targets
 
-# Directions with less than this share of the terms' variance are collinear.
-_COLLINEAR = 1e-13
 # A row whose leverage is within this of one is fitted exactly, whatever its outcome.
 _EXACT_FIT = 1e-6
+# A standardised difference below this is rounding.
+_BALANCED = 1e-6
 
 
-class Influence(NamedTuple):
-    """Every row's pull on one group's mean, and the group's weight on rows with no residual."""
+class GroupMean(NamedTuple):
+    """One group's part in an effect.
 
+    Attributes
+    ----------
+    value : float
+    pulls : ndarray
+        Every row's influence on the value.
+    seen, unseen : ndarray
+        The weights of the group's outcomes in the value, split by whether the residuals show
+        their noise.
+    noise : float
+        The variance of an outcome, judging by the residuals.
+    unbalanced : ndarray of bool
+        The terms whose imbalance the regression cannot remove.
+    """
+
+    value: float
     pulls: Array
-    unseen: float
+    seen: Array
+    unseen: Array
+    noise: float
+    unbalanced: Mask
 
 
-def influence(
-    values: Array, outcome: Array, groups: Groups, group: int, weights: Array, binding: Mask,
-    small_sample: bool,
-) -> Influence:  # fmt: skip
-    """The influence on a group's mean, when the ``binding`` terms shaped its weights."""
+def group_mean(
+    values: Array, outcome: Array, groups: Groups, targets: Targets, group: int, weights: Array,
+    clusters: Codes | None, small_sample: bool,
+) -> GroupMean:  # fmt: skip
+    """The mean under ``weights``, moved to the targets. All arrays are over the arranged rows."""
     span, pulls = groups.spans[group], np.zeros_like(outcome)
-    residuals, leverage = outcome[span], weights
-    if binding.any():
-        slopes, leverage = _regression(values[:, span], outcome[span], weights, binding)
-        predicted, shares = slopes @ values, groups.population_shares
-        pulled = predicted[groups.population]
-        pulls[groups.population] = shares * (pulled - shares @ pulled)
-        residuals = residuals - predicted[span]
-    residuals = weights * (residuals - weights @ residuals)
-    exact = leverage > 1 - _EXACT_FIT
-    pulls[span] += residuals / np.where(exact, 1, 1 - leverage) if small_sample else residuals
-    return Influence(pulls, float(weights[exact].sum()))
+    used = targets.used & (group in groups.reweighted)
+    fit = Regression.of(values[:, span], outcome[span], weights, used)
+    value, loads = float(weights @ outcome[span]), weights
+    unbalanced = loose = used & (targets.slack > 0)
+    if used.any():
+        predicted, shares = fit.slopes @ values[:, groups.population], groups.population_shares
+        pulls[groups.population] = shares * (predicted - shares @ predicted)
+    if loose.any():
+        gap = np.where(loose, targets.value - fit.centre, 0)
+        value, loads = value + float(fit.slopes @ gap), fit.weights_at(gap)
+        left = (fit.values - targets.value[:, None]) @ loads
+        unbalanced = loose & (np.abs(left) > _BALANCED * targets.scale)
+
+    exact = fit.leverage > 1 - _EXACT_FIT
+    held_out, unseen = fit.residuals / np.where(exact, 1, 1 - fit.leverage), loads * exact
+    if clusters is not None:
+        other = groups.spans[1 - group]
+        # Where a cluster holds both groups, its noise shows in their difference.
+        mixed = np.isin(clusters[span], clusters[other][groups.base[other] > 0])
+        held_out, hidden = _without_each_cluster(fit, loads, clusters[span])
+        unseen = np.where(mixed, unseen, hidden)
+    own, seen = loads * (held_out if small_sample else fit.residuals), loads - unseen
+    pulls[span] += own
+    within = None if clusters is None else clusters[span]
+    noise = _square_sum(own, within) / (_square_sum(seen, within) or 1)
+    return GroupMean(value, pulls, seen, unseen, noise, unbalanced)
 
 
-def _regression(
-    values: Array, outcome: Array, weights: Array, binding: Mask
-) -> tuple[Array, Array]:
-    """The slopes, which are zero for terms that do not bind, and each row's leverage."""
-    matrix = Matrix([values, outcome[None]])
-    matrix = matrix.centred(np.append(values @ weights, outcome @ weights))
-    scatter = matrix.sums(weights, sweep.FULL).second
-    spread = np.sqrt(scatter.diagonal()[:-1])
-    kept = np.flatnonzero(binding & (spread > matrix.rounding * np.abs(matrix.centre[:-1])))
-    spread = spread[kept]
-    sizes, directions = np.linalg.eigh(scatter[np.ix_(kept, kept)] / spread / spread[:, None])
-    real = sizes > _COLLINEAR * kept.size
-    # These combinations of the terms are orthonormal under the weights.
-    basis = np.zeros((real.sum(), matrix.m))
-    basis[:, kept] = (directions[:, real] / np.sqrt(sizes[real])).T / spread
-    distances = matrix.vector(_squared_lengths, basis=basis)
-    return (basis @ scatter[-1] @ basis)[:-1], weights * (1 + distances)
+def uncertainty(
+    means: Sequence[GroupMean], groups: Groups, clusters: Codes | None, small_sample: bool
+) -> tuple[float, float]:
+    """The standard error of the difference in means, and its degrees of freedom."""
+    variance, freedom = _square_sum(means[1].pulls - means[0].pulls, clusters), math.inf
+    if clusters is not None:
+        freedom = int(np.count_nonzero(np.bincount(clusters[groups.base > 0]))) - 1
+        variance *= 1 + 1 / freedom
+    if not small_sample:
+        return math.sqrt(variance), freedom
+    shown, hidden = [], 0.0
+    for mean, span in zip(means, groups.spans, strict=True):
+        within = None if clusters is None else clusters[span]
+        unseen = _square_sum(mean.unseen, within)
+        variance, hidden = variance + mean.noise * unseen, hidden + unseen
+        shown.append(_totals(mean.seen, within) ** 2)
+    # Satterthwaite's approximation, for rows or clusters that are equally noisy.
+    parts = np.concatenate(shown)
+    if parts.any():
+        freedom = min(freedom, float((parts.sum() + hidden) ** 2 / (parts @ parts)))
+    return math.sqrt(variance), freedom
 
 
-def _squared_lengths(block: Array, *, basis: Array) -> Array:
-    scores = basis @ block
-    lengths: Array = np.einsum("ij,ij->j", scores, scores)
-    return lengths
+def _without_each_cluster(fit: Regression, loads: Array, clusters: Codes) -> tuple[Array, Array]:
+    """Each cluster's residuals from a fit without it, and the loads that only it can predict."""
+    order, sizes = np.argsort(clusters, kind="stable"), np.bincount(clusters)
+    starts = np.cumsum(sizes) - sizes
+    roots = np.sqrt(fit.weights)
+    inverse = np.divide(1, roots, out=np.zeros_like(roots), where=roots > 0)
+    held_out, hidden = fit.residuals.copy(), np.zeros_like(loads)
+    for size in np.unique(sizes[sizes > 0]):
+        rows = order[starts[sizes == size, None] + np.arange(size)]
+        axes, singular, _ = np.linalg.svd(fit.design(rows), full_matrices=False)
+        leverage = singular**2
+        exact = leverage > 1 - _EXACT_FIT
+        gain = np.where(exact, 0, leverage) / np.where(exact, 1, 1 - leverage)
+        held_out[rows] += inverse[rows] * _along(axes, gain, roots[rows] * fit.residuals[rows])
+        hidden[rows] = roots[rows] * _along(axes, exact, inverse[rows] * loads[rows])
+    return held_out, hidden
+
+
+def _along(axes: Array, factors: Array, vectors: Array) -> Array:
+    """Each vector's components along its own axes, scaled and added up."""
+    scaled: Array = np.einsum("cij,cj->ci", axes, factors * np.einsum("cij,ci->cj", axes, vectors))
+    return scaled
+
+
+def _totals(values: Array, clusters: Codes | None) -> Array:
+    return values if clusters is None else np.bincount(clusters, values)
+
+
+def _square_sum(values: Array, clusters: Codes | None) -> float:
+    totals = _totals(values, clusters)
+    return float(totals @ totals)

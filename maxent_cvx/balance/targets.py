@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from .. import deadline
 from ..inputs import BLOCK_ENTRIES, Array, Mask, positive_number
-from .features import Features, among
+from .features import Features, by_covariate
 from .groups import Groups
 
 
@@ -59,9 +60,7 @@ class Targets:
 
 def checked_tolerances(tolerance: Any, names: Sequence[Hashable]) -> dict[Hashable, float]:
     """The standardised difference allowed for each covariate."""
-    if not isinstance(tolerance, Mapping):
-        tolerance = dict.fromkeys(names, 0.0 if tolerance is None else tolerance)
-    among(tolerance, names, "tolerance")
+    tolerance = by_covariate(0.0 if tolerance is None else tolerance, names, "tolerance")
     return {x: positive_number(tolerance.get(x, 0), "tolerance", allow_zero=True) for x in names}
 
 
@@ -70,6 +69,7 @@ def _moments(values: Array, shares: Array) -> Array:
     figures, anchor = np.empty((2, len(values))), shares.argmax()
     step = max(BLOCK_ENTRIES // values.shape[1], 1)
     for start in range(0, len(values), step):
+        deadline.check()
         rows = slice(start, start + step)
         moved = values[rows] - values[rows, anchor, None]
         shift = moved @ shares

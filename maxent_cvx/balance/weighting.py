@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
 
+from .. import deadline
 from ..constraints import Constraint
 from ..errors import InfeasibleError
-from ..inputs import Array, frozen
+from ..inputs import Array, frozen, positive_number
 from ..problem import Problem
 from ..tabular.categories import listing
 from ..tabular.frames import Frame, is_name
@@ -50,16 +52,20 @@ def entropy_balance(
         The label of the treated rows.
     categorical : list of column names
         Covariates whose numbers are labels.
-    moments : int, or dict of int by covariate
+    moments : int, or dict or Series of int by covariate
         The highest power of the numeric covariates to balance.
     interactions : bool or list of pairs of names
         Products to balance. True means every pair.
     base_weights : column name or vector, optional
         Sampling weights. They set the targets and are the prior.
-    tolerance : float, or dict of float by covariate, optional
+    tolerance : float, or dict or Series of float by covariate, optional
         The largest standardised difference to allow. The default is exact balance.
-    solver, tol, time_limit
+    solver : str
         As in `Problem.solve`.
+    tol : float, optional
+        As in `Problem.solve`.
+    time_limit : float, optional
+        Seconds after which to give up, for the whole call.
 
     Raises
     ------
@@ -76,7 +82,7 @@ def entropy_balance(
     >>> round(fit.effect("pay").value, 6)
     3.0
     """
-    frame, names = Frame(data), column_names(covariates, "covariates")
+    names = column_names(covariates, "covariates")
     if not names:
         raise ValueError("covariates is empty. List the columns to balance.")
     if is_name(treatment) and treatment in names:
@@ -84,13 +90,15 @@ def entropy_balance(
             f"The treatment {treatment!r} cannot be balanced. Take it out of covariates."
         )
     tolerances = checked_tolerances(tolerance, names)
-    with serial_blas():
+    seconds = math.inf if time_limit is None else positive_number(time_limit, "time_limit")
+    with deadline.limit(seconds), serial_blas():
+        frame = Frame(data)
         groups = Groups.read(frame, treatment, treated, estimand, base_weights)
         features = expanded(frame, groups, names, categorical, moments, interactions)
         targets = Targets.of(features, groups, tolerances)
         problem = _problem(features, groups, targets)
         try:
-            solution = problem.solve(solver, tol=tol, time_limit=time_limit)
+            solution = problem.solve(solver, tol=tol)
         except InfeasibleError as error:
             raise _reworded(error, features, groups, targets) from None
     return BalanceFit(problem, solution, frame, groups, features, targets)
@@ -117,6 +125,7 @@ def _problem(features: Features, groups: Groups, targets: Targets) -> Problem:
     # With half of the mass held in each group, one problem is the two separate ones.
     blocks = {}
     for group in groups.reweighted if labels else ():
+        deadline.check()
         rows = np.zeros((len(labels), groups.order.size))
         rows[:, groups.spans[group]] = 2 * (rows_of(group) - value[:, None])
         blocks[NAMES[group]] = block(rows, np.zeros_like(value))
