@@ -16,6 +16,8 @@ from .problem import Problem, ReverseProblem
 from .solution import Solution, Status
 
 if TYPE_CHECKING:
+    from . import lime as lime
+    from . import plots as plots
     from .balance import entropy_balance
     from .comparison import compare_solvers
     from .continuous import ContinuousProblem, NoMinimiserError
@@ -71,13 +73,18 @@ _FRONT_ENDS = {
 }
 
 
-def __getattr__(name: str) -> Any:
+def _front_end(name: str) -> Any:
     for module, names in _FRONT_ENDS.items():
         if name == module:
             return import_module(f".{module}", __name__)
         if name in names:
             return globals().setdefault(name, getattr(import_module(f".{module}", __name__), name))
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+# A type checker that saw this hook would accept any name, even a misspelt one.
+if not TYPE_CHECKING:
+    __getattr__ = _front_end
 
 
 def __dir__() -> list[str]:

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from decimal import Decimal
 
+import mypy.api
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -169,3 +170,13 @@ def test_a_newton_solve_loads_no_heavy_package():
     loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
     assert "maxent_cvx" in loaded
     assert not loaded & {"cvxpy", "dask", "matplotlib", "narwhals", "pandas", "sklearn", "tqdm"}
+
+
+def test_a_type_checker_catches_a_misspelt_name(tmp_path):
+    program = tmp_path / "program.py"
+    names = [*mx.__all__, "plots", "lime", "Probelm"]
+    program.write_text("import maxent_cvx as mx\n" + "".join(f"mx.{name}\n" for name in names))
+    options = ["--follow-imports=skip", f"--cache-dir={tmp_path}"]
+    report = mypy.api.run([*options, mx.__file__, str(program)])[0]
+    (complaint,) = (line for line in report.splitlines() if "program.py" in line)
+    assert 'no attribute "Probelm"' in complaint
