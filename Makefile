@@ -2,14 +2,21 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+FLOORS := $(VENV)-floors
 
-.PHONY: demo test lint docs notebooks bench bench-quick
+.PHONY: demo test test-floors lint docs notebooks bench bench-quick
 
 demo: $(VENV)/.demo
 	$(BIN)/python -m maxent_cvx.demo
 
 test: $(VENV)/.dev
 	$(BIN)/pytest -q
+
+# The tests, with the oldest release of each package that pyproject.toml allows. Before 1.10,
+# CVXPY finds the shape of a sum by adding up uninitialised memory, which sometimes warns.
+test-floors: $(FLOORS)/.installed
+	$(FLOORS)/bin/pytest -q -W "ignore:invalid value encountered in reduce" \
+		-W "ignore:overflow encountered in reduce"
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -37,4 +44,10 @@ $(BIN)/python:
 
 $(VENV)/.%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	touch $@
+
+$(FLOORS)/.installed: pyproject.toml
+	$(PYTHON) -m venv --clear $(FLOORS)
+	grep -oE '[a-z-]+(\[[a-z]+\])?>=[0-9.]+' $< | sed 's/>=/==/' > $(FLOORS)/floors.txt
+	$(FLOORS)/bin/python -m pip install --quiet --requirement $(FLOORS)/floors.txt --editable ".[dev]"
 	touch $@
