@@ -87,11 +87,12 @@ class Constraint:
                 "nothing. Give a finite target or leave the row out."
             )
         check_finite_rows(self.rows, what)
-        if self.distortion is not None:
-            self.distortion.check(m, what)
+        if (distortion := self.distortion) is not None:
+            distortion = distortion.for_rows(self.labels, what)
+            distortion.check(m, what)
         return Constraint(
             self.rows, frozen(lo), frozen(hi), self.scalar, self.labels, self.index,
-            self.distortion, self.sigma, self.radius,
+            distortion, self.sigma, self.radius,
         )  # fmt: skip
 
     def _one_per_row(self, bound: Array, what: str) -> Array:

@@ -6,14 +6,16 @@ import math
 import numbers
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from .balls import dual_exponent, norm
+from .containers import Labels
 from .inputs import Array, as_floats, frozen, positive_number
+from .labels import Labelled
 
 if TYPE_CHECKING:
     import cvxpy as cp
@@ -46,6 +48,9 @@ class Distortion(ABC):
     1.0
     """
 
+    # The setting that has a number for each row, with the labels that it came with.
+    _given = Labelled(None, None)
+
     @abstractmethod
     def expression(self, r: cp.Expression) -> cp.Expression:
         """D(r) as a convex scalar CVXPY expression of a vector ``r``."""
@@ -71,6 +76,10 @@ class Distortion(ABC):
     def conjugate(self, sigma: float, m: int) -> Conjugate | None:
         """The NumPy form for ``m`` rows, or None to take each step through CVXPY."""
         return None
+
+    def for_rows(self, labels: Labels | None, what: str) -> Distortion:
+        """The same distortion, with any labelled setting in the order of these rows."""
+        return self
 
     def check(self, m: int, what: str) -> None:
         """Refuse a distortion that is not a convex scalar function of ``m`` residuals."""
@@ -141,10 +150,17 @@ class Norm(_Absolute):
             raise ValueError(f"Norm needs p >= 1, not {self.p}: below 1 it is not convex.")
         object.__setattr__(self, "p", float(self.p))
         if self.weights is not None:
-            weights = as_floats(self.weights, "Norm's weights")
+            keys, values = Labelled.vector(self.weights)
+            weights = as_floats(values, "Norm's weights")
             if weights.ndim != 1 or not (weights > 0).all():
                 raise ValueError(f"Norm's weights must be a positive vector, not {weights}.")
             object.__setattr__(self, "weights", frozen(weights))
+            object.__setattr__(self, "_given", Labelled(keys, weights))
+
+    def for_rows(self, labels: Labels | None, what: str) -> Norm:
+        if self._given.keys is None:
+            return self
+        return replace(self, weights=self._given.ordered(labels, f"{what}: Norm's weights"))
 
     @property
     def row_weights(self) -> Any:
@@ -167,10 +183,12 @@ class Norm(_Absolute):
         return Norm(float(1 / inverse) if inverse else math.inf, self.weights)
 
     def value(self, r: Any) -> Any:
+        r = self._given.arranged(r, "r")
         return norm(np.asarray(r, dtype=float) * self.row_weights, self.p)
 
     def dual_norm(self, y: Any) -> Any:
         """``||y / weights||_d`` with ``1/p + 1/d = 1``, which sigma bounds by (15)."""
+        y = self._given.arranged(y, "y")
         return norm(np.asarray(y, dtype=float) / self.row_weights, dual_exponent(self.p))
 
     def conjugate(self, sigma: float, m: int) -> Conjugate:
@@ -208,7 +226,8 @@ class Squared(_Absolute):
     cov: Any = None
 
     def __post_init__(self) -> None:
-        cov = as_floats(1.0 if self.cov is None else self.cov, "Squared's cov")
+        keys, values = Labelled.vector_or_square(self.cov, "Squared's cov")
+        cov = as_floats(1.0 if values is None else values, "Squared's cov")
         if cov.ndim > 2 or (cov.ndim == 2 and cov.shape[0] != cov.shape[1]):
             raise ValueError(f"Squared's cov must be a vector or square, not shape {cov.shape}.")
         variances = cov.diagonal() if cov.ndim == 2 else cov
@@ -224,6 +243,12 @@ class Squared(_Absolute):
                     "little to its diagonal."
                 )
         object.__setattr__(self, "cov", frozen(cov))
+        object.__setattr__(self, "_given", Labelled(keys, cov))
+
+    def for_rows(self, labels: Labels | None, what: str) -> Squared:
+        if self._given.keys is None:
+            return self
+        return replace(self, cov=self._given.ordered(labels, f"{what}: Squared's cov"))
 
     def _whitener(self) -> Array:
         return np.linalg.inv(np.linalg.cholesky(self.cov))
@@ -235,7 +260,7 @@ class Squared(_Absolute):
         return cp.sum_squares(white) / 2
 
     def value(self, r: Any) -> Any:
-        r = np.asarray(r, dtype=float)
+        r = np.asarray(self._given.arranged(r, "r"), dtype=float)
         white = r @ self._whitener().T if self.cov.ndim == 2 else r / np.sqrt(self.cov)
         return (white * white).sum(axis=-1) / 2
 

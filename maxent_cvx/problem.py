@@ -23,10 +23,10 @@ from .inputs import (
     as_real,
     as_table,
     frozen,
-    index_of,
     positive_number,
     shared_index,
 )
+from .labels import in_label_order, matrix_axes, multipliers_in_order, vector_index
 from .moments import Moment
 from .paths.continuation import Solve
 from .paths.path import Path, checked_sigmas, traced
@@ -160,7 +160,7 @@ class BaseProblem(Builder):
         from .solvers.audit import audit
 
         form = self.form
-        shared_index(self._index, index_of(w), "w")
+        shared_index(self._index, vector_index(w), "w")
         weights = as_floats(w, "w")
         if weights.size != form.matrix.k or max(weights.shape, default=1) != weights.size:
             raise ValueError(
@@ -236,7 +236,7 @@ class BaseProblem(Builder):
         return DEFAULT_TOL if polished and not self.form.extras else UNPOLISHED_TOL
 
     def _multipliers(self, given: Any, what: str) -> Array:
-        y = np.atleast_1d(as_floats(getattr(given, "y", given), what))
+        y = np.atleast_1d(as_floats(multipliers_in_order(given, self.form, what), what))
         if y.shape != self.form.lo.shape:
             raise ValueError(f"{what} has shape {y.shape}, but there are {self.form.lo.size} rows.")
         return y / self.form.unit
@@ -274,6 +274,8 @@ class BaseProblem(Builder):
     def _with_arrays(
         self, A: Any, b: Any, sense: Any, distortion: Distortion | None, sigma: float | None
     ) -> Self:
+        labels, index = matrix_axes(A)
+        b, sense = in_label_order(b, labels, "b"), in_label_order(sense, labels, "sense")
         rows = as_table(A, "A")
         rows = rows[None] if rows.ndim == 1 else rows
         if rows.ndim != 2 or not rows.shape[1]:
@@ -294,7 +296,7 @@ class BaseProblem(Builder):
                 raise ValueError(f"sense must be '==', '<=', '>=' or {m} of them, not {sense!r}.")
             lo = np.where([one == "<=" for one in senses], -np.inf, lo)
             hi = np.where([one == ">=" for one in senses], np.inf, hi)
-        constraint = Constraint(rows, lo, hi, scalar=False)
+        constraint = Constraint(rows, lo, hi, False, labels, index)
         if (distortion is None) != (sigma is None):
             raise ValueError(
                 "Give both distortion and sigma for soft rows, or neither for hard rows."
@@ -341,12 +343,12 @@ class Problem(BaseProblem):
         self._log_prior = priors.normalised_log_prior(prior, log_prior)
         self._ratio_bounds = priors.checked_bounds(ratio_bounds, "ratio_bounds")
         self._weight_bounds = priors.checked_bounds(weight_bounds, "weight_bounds")
-        index = index_of(log_prior if prior is None else prior)
+        index = vector_index(log_prior if prior is None else prior)
         for end in (
             *(() if ratio_bounds is None else ratio_bounds),
             *(() if weight_bounds is None else weight_bounds),
         ):
-            index = shared_index(index, index_of(end), "A bound on the weights")
+            index = shared_index(index, vector_index(end), "A bound on the weights")
         super().__init__(None if self._log_prior is None else self._log_prior.size, index)
 
     @classmethod
@@ -397,7 +399,7 @@ class ReverseProblem(BaseProblem):
             masses = priors.masses(source, "The source")
             masses /= masses.max()
             self._source = frozen(masses / masses.sum())
-        super().__init__(None if self._source is None else self._source.size, index_of(source))
+        super().__init__(None if self._source is None else self._source.size, vector_index(source))
 
     @classmethod
     def from_arrays(
