@@ -96,12 +96,14 @@ class Constraint:
                 "nothing. Give a finite target or leave the row out."
             )
         check_finite_rows(self.rows, what)
-        stated = self.distortion and (self.stated or self.distortion).stated(m)
-        if stated is not None:
+        distortion = stated = None
+        if self.distortion is not None:
+            distortion = self.distortion.for_rows(self.labels, what)
+            stated = (distortion is self.distortion and self.stated) or distortion.stated(m)
             stated.check(m, what)
         return Constraint(
             self.rows, frozen(lo), frozen(hi), self.scalar, self.labels, self.index,
-            self.distortion, self.sigma, self.radius, stated,
+            distortion, self.sigma, self.radius, stated,
         )  # fmt: skip
 
     def _one_per_row(self, bound: Array, what: str) -> Array:

@@ -24,7 +24,8 @@ from . import complementarity
 SOLVED = 1e-12
 # Makes the Newton system regular where the slacks or the duals are not unique.
 _REGULARISATION = 1e-13
-_MOST_STEPS = 40
+# Where a cone is just about to bind, a step only halves the error.
+_MOST_STEPS = 50
 _MOST_IDLE_STEPS = 4
 
 _CONES: dict[str, tuple[Callable[..., Any], Callable[..., complementarity.Equations]]] = {
@@ -97,7 +98,6 @@ class ConeProgram:
         """The best of some Newton steps from a point."""
         x, s, z = start[:3]
         best, errors, n = Point(x, s, z), [math.inf, math.inf], x.size
-        step = np.zeros(n + 2 * s.size)
         for _ in range(_MOST_STEPS):
             residual, size, jacobian = self._linearised(p, q, b, x, s, z)
             errors.append(error := float(np.abs(residual / size).max()))
@@ -116,9 +116,7 @@ class ConeProgram:
                 best = Point(x, s, z, error, factor)
             if error <= 2 * EPS:
                 break
-            # Where a cone is about to bind the root is double, and a step goes only half way.
-            step, last = factor.solve(residual), step
-            step *= 1 + (abs(step - last / 2) < 0.02 * abs(last))
+            step = factor.solve(residual)
             x, s, z = x - step[:n], s - step[n : n + s.size], z - step[n + s.size :]
         return best
 
