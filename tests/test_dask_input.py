@@ -130,7 +130,8 @@ def test_a_solve_outlives_a_worker_that_dies_in_a_sweep(client, tmp_path):
             os._exit(1)
         return chunk
 
-    with dask.config.set(scheduler=client):
+    # A client in the configuration would be pickled when the worker restarts, and that fails.
+    with client.as_current():
         held = client.persist(lazy(CASE.A, (-1, 600)).map_blocks(np.copy))
         A = held.map_blocks(die_once, meta=CASE.A[:0, :0])
         problem = solvable(A, CASE.b, CASE.prior)

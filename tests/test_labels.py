@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import maxent_cvx as mx
-from maxent_cvx.lime import LIMERegressor
+from maxent_cvx.lime import LIMERegressor, lime_weights
 
 NAMES = ["a", "b", "c"]
 # A cycle, so that a permutation mistaken for its inverse shows.
@@ -199,3 +199,20 @@ def test_balancing_settings_follow_their_labels():
     expected = mx.entropy_balance(data, "t", NAMES, **given)
     found = mx.entropy_balance(data, "t", NAMES, **{k: pd.Series(v) for k, v in given.items()})
     assert_allclose(found.weights, expected.weights)
+
+
+def test_lime_weights_match_points_and_the_distortion_to_the_neighbours():
+    expected = lime_weights(X.to_numpy(), TARGET.to_numpy(), mx.Squared(SCALES.tolist()))
+    distortion, points = mx.Squared(SCALES[CYCLE]), pd.DataFrame([TARGET[CYCLE]] * 2)
+    assert_allclose(lime_weights(X, TARGET[CYCLE], distortion), expected)
+    assert_allclose(lime_weights([X, X[CYCLE]], points, distortion), [expected] * 2)
+    with pytest.raises(ValueError, match="no column names"):
+        lime_weights(X.to_numpy(), TARGET)
+
+
+def test_plots_refuse_values_of_other_outcomes():
+    solution, other = solve(m=mx.mean(X) == 0), X["a"][::-1] ** 2
+    with pytest.raises(ValueError, match="another order"):
+        mx.plots.prior_and_solution(solution, other)
+    with pytest.raises(ValueError, match="another order"):
+        mx.plots.exponential_form(solution, weights=other)

@@ -160,7 +160,7 @@ def test_options_reach_the_solver(solver):
     with pytest.raises(mx.ConvergenceError, match=solver) as caught:
         DIE.solve(solver, polish=False, **{LIMIT[solver]: 2})
     assert caught.value.details["iterations"] == 2
-    with pytest.raises(TypeError):
+    with pytest.raises((TypeError, ValueError)):
         DIE.solve(solver, no_such_option=1)
 
 

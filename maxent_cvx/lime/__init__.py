@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 __all__ = ["LIMEClassifier", "LIMERegressor", "lime_weights"]
 
 
-def __getattr__(name: str) -> Any:
+def _estimator(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     try:
@@ -24,6 +24,11 @@ def __getattr__(name: str) -> Any:
             "lime_weights works without it."
         ) from error
     return getattr(estimators, name)
+
+
+# A type checker that saw this hook would accept any name, even a misspelt one.
+if not TYPE_CHECKING:
+    __getattr__ = _estimator
 
 
 def __dir__() -> list[str]:

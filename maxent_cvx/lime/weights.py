@@ -10,12 +10,14 @@ import numpy as np
 
 from .. import deadline
 from ..certificate import DEFAULT_TOL
+from ..containers import Labels, column_labels
 from ..distortions import Distortion, Norm, checked_distortion
 from ..divergences import RelativeEntropy
 from ..errors import ConvergenceError
 from ..form import Block, Form
 from ..inputs import Array, as_floats, as_real, as_table, positive_number
 from ..kernels.matrix import Matrix
+from ..labels import Labelled, in_label_order
 from ..solvers import dual
 from ..solvers.lockstep import batch
 from ..solvers.watch import Watch
@@ -79,6 +81,9 @@ def lime_weights(
     array([[0.75  , 0.25  ],
            [0.1192, 0.8808]])
     """
+    neighbors, points, labels = _by_feature(neighbors, points)
+    if distortion is not None:
+        distortion = checked_distortion(distortion).for_rows(labels, "LIME")
     near, at = as_real(neighbors, "neighbors"), as_real(points, "points")
     if near.ndim not in (2, 3) or at.shape != near.shape[:-2] + near.shape[-1:]:
         swapped = near.ndim == 3 and at.shape == near.shape[:2]
@@ -100,6 +105,18 @@ def lime_weights(
     _refuse_gaps(at, "points")
     weights = weigher.weigh(len(at), lambda run: (near[run], at[run]), time_limit, progress)
     return weights.reshape(answer_shape)
+
+
+def _by_feature(neighbors: Any, points: Any) -> tuple[Any, Any, Labels | None]:
+    """The neighbours and the points, with their features in one order, and its labels."""
+    if isinstance(neighbors, list | tuple) and neighbors and column_labels(neighbors[0]):
+        features = Labelled(column_labels(neighbors[0]), None)
+        neighbors = [features.arranged(one, "neighbors") for one in neighbors]
+        return neighbors, features.arranged(points, "points"), features.keys
+    if (labels := column_labels(neighbors)) is None and column_labels(points):
+        # An array of three axes cannot be labelled, so a frame of points names its features.
+        return neighbors, points, column_labels(points)
+    return neighbors, in_label_order(points, labels, "points"), labels
 
 
 def _refuse_gaps(values: Any, what: str) -> None:

@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
+from ..containers import as_numpy
 from ..display.tables import number_text
 from ..divergences import ReversedEntropy
 from ..form import Form
 from ..inputs import Array, as_floats
+from ..labels import shared_index, vector_index
 from ..priors import masses
 from .canvas import GUIDE, PRIOR, SOLUTION, axes, finished, literal, outcomes_label, thinned
 from .reading import reference_name, row_values, scores, solution_of
@@ -47,7 +49,8 @@ def prior_and_solution(
     solution = solution_of(solution)
     called, prior = reference_name(solution.form), solution.prior
     xlabel, values = _default_x(solution.form) if x is None else (getattr(x, "name", ""), x)
-    values = _one_per_outcome(np.asarray(values), prior.size, "x")
+    shared_index(solution.index, vector_index(x), "x")
+    values = _one_per_outcome(as_numpy(values), prior.size, "x")
     series = ((called, prior, PRIOR), ("solution", solution.weights, SOLUTION))
     either = prior + np.asarray(solution.weights)
     if bins is not None or _is_numeric(values):
@@ -102,6 +105,7 @@ def exponential_form(solution: Any, *, weights: Any = None, ax: Axes | None = No
     if weights is None:
         log_weights = np.asarray(solution.log_weights)
     else:
+        shared_index(solution.index, vector_index(weights), "weights")
         given = _one_per_outcome(masses(weights, "weights"), log_prior.size, "weights")
         with np.errstate(divide="ignore"):
             log_weights = np.log(given / given.sum())
