@@ -2,18 +2,41 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ..constraints import Constraint
-from ..inputs import Array
+from ..inputs import BLOCK_ENTRIES, Array
 from ..moments import Moment
+from ..problem import Problem
 from .cells import Positions
-from .targets import Target
+from .targets import Target, quotient
 
 # A column this many standard deviations from zero, such as a timestamp, is measured from its mean.
 _FAR_FROM_ZERO = 100
+# Past this many levels for each target, on average, sparse rows are the faster.
+_DENSE_LEVELS = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Outcomes:
+    """The cell, the base weight and any limits on weight / base weight of each outcome."""
+
+    cells: Positions
+    base: Array
+    bounds: Sequence[Array] = ()
+
+    def problem(self, blocks: Sequence[Stated], total: float) -> Problem:
+        """The problem of sharing ``total`` out among them."""
+        m = sum(len(block.totals) for block in blocks)
+        sparse = m * len(self.cells) > BLOCK_ENTRIES and m > _DENSE_LEVELS * len(blocks)
+        # The core compares shares, so its ratios are ours over the mean ratio.
+        shrink = self.base.sum() / total
+        bounds = tuple(end * shrink for end in self.bounds) or None
+        rows = {b.target.name: b.constraint(self.cells, total, sparse=sparse) for b in blocks}
+        return Problem(self.base, ratio_bounds=bounds).subject_to(**rows)
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +69,9 @@ class Stated:
             return cls(target, totals, slack, target)
         level, group = target.level_of_cell, target.group
         counted = np.ones(len(base)) if group is None else 1.0 * (group[level] == group_of_cell)
-        means = target.sums(base) / np.bincount(level, base * counted)
+        if not base @ counted:
+            return cls(target, totals, slack, target)
+        means = quotient(target.sums(base), np.bincount(level, base * counted))
         deviations = target.values - means[level] * counted
         spread = float(np.sqrt(np.average(deviations**2, weights=base * counted)))
         largest, stated = np.abs(means).max(), cls(target, totals, slack, target)

@@ -2,51 +2,60 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
 from ..errors import InfeasibleError
 from ..inputs import Array
 from ..tabular.categories import listing
-from .blocks import Stated
+from .blocks import Outcomes, Stated
 from .cells import Positions
 from .entries import level_text
 from .limits import Limits
 from .overlaps import disagreement
 from .targets import Target, Unit
+from .unmatched import all_of
 
 _ROUNDING = 1e-12
 
 
-def check_levels_have_rows(target: Target, base: Array) -> None:
-    """Refuse a margin that asks for weight where no cell has any to scale."""
-    if target.values is not None or target.soft is not None:
-        return
-    empty = np.flatnonzero((target.sums(base) == 0) & (target.figures > (target.tolerance or 0)))
-    if empty.size:
-        levels = listing(empty.tolist(), lambda i: level_text(target.levels[i]))
-        weightless = (
-            " with a base weight above zero" * np.isin(empty, target.level_of_cell).any().item()
-        )
-        raise ValueError(
-            f"Margin {target.name!r} has a target for {levels}, but no rows{weightless} there. "
-            "Merge it with another level, or take it out of the margin."
-        )
+def check_levels_have_rows(targets: Sequence[Target], base: Array, sizes: Array) -> None:
+    """Refuse margins that ask for weight where no cell has any to scale."""
+    if faults := list(levels_without_rows(targets, base, sizes)):
+        raise ValueError("\n".join(faults))
+
+
+def levels_without_rows(targets: Sequence[Target], base: Array, sizes: Array) -> Iterator[str]:
+    """Words for each such margin. ``base`` is for each cell, and ``sizes`` for each group."""
+    for target in targets:
+        if target.values is not None or target.soft is not None:
+            continue
+        least = (target.figures - (target.tolerance or 0)) * target.per_figure(sizes)
+        empty = np.flatnonzero((target.sums(base) == 0) & (least > 0))
+        if empty.size:
+            levels = all_of([target.levels[i] for i in empty], level_text)
+            weightless = np.isin(empty, target.level_of_cell).any().item()
+            yield (
+                f"Margin {target.name!r} has a target for {levels}, but no rows"
+                f"{' with a base weight above zero' * weightless} there. Merge it with another "
+                "level, or take it out of the margin."
+            )
 
 
 def check_within_reach(
-    blocks: Sequence[Stated], least: Array, most: Array, sizes: Array, limits: Limits, base: float
+    blocks: Sequence[Stated], outcomes: Outcomes, sizes: Array, limits: Limits
 ) -> None:
-    """Refuse bounds that keep a level, or the population, from its total.
-
-    ``least`` and ``most`` bound each cell's weight, and ``base`` is the sum of the base weights.
-    """
+    """Refuse bounds that keep a level, or the population, from its total."""
+    base = outcomes.base
+    least, most = (
+        np.bincount(outcomes.cells, np.where(base > 0, end, 0) * base) for end in outcomes.bounds
+    )
     total, remedy = sizes.sum(), ""
     if least.sum() > total * (1 + _ROUNDING) or most.sum() < total * (1 - _ROUNDING):
         remedy = (
             f" In all, the weights must add up to {total:.7g}, and {limits} keeps them between "
-            f"{least.sum():.7g} and {most.sum():.7g}; the base weights add up to {base:.7g}."
+            f"{least.sum():.7g} and {most.sum():.7g}; the base weights add up to {base.sum():.7g}."
         )
     start, m = 0, sum(len(block.totals) for block in blocks)
     for block in blocks:
@@ -68,28 +77,38 @@ def check_within_reach(
 
 def reworded(
     error: InfeasibleError,
+    proofs: Mapping[int, InfeasibleError],
     blocks: Sequence[Stated],
     sizes: Array,
     limits: Limits,
-    group_of_cell: Positions,
+    groups: Target,
 ) -> InfeasibleError:
-    """The core's proof of infeasibility, with a message about the user's targets."""
+    """The core's proof of infeasibility, with a message about the user's targets.
+
+    ``proofs`` holds one for each group that fails on its own. The first of them takes its place.
+    """
+    error = next(iter(proofs.values()), error)
     named = {block.target.name: block for block in blocks}
     rows = [(named[name], i) for name, i in error.rows]
-    remark = ""
+    remark = at_fault = ""
+    if proofs:
+        names = all_of([groups.levels[group] for group in proofs], level_text)
+        at_fault = f" The group(s) of {groups.name!r} at fault: {names}."
     if any(block.target.unit is Unit.TOTAL for block, _ in rows):
         remark = f" The weights add up to {sizes.sum():.7g}, which population= can change."
     if error.attainable is not None:
         (block, i), (low, high) = rows[0], np.multiply(error.attainable, sizes.sum())
         shift = np.broadcast_to(block.shift, block.totals.shape)[i]
-        return _one_level(block, i, (low + shift, high + shift), error.ray, sizes, limits, remark)
+        reach = (low + shift, high + shift)
+        return _one_level(block, i, reach, error.ray, sizes, limits, remark + at_fault)
     remark = next(
-        filter(None, (_outside_group(*row, sizes, group_of_cell) for row in rows)), remark
+        filter(None, (_outside_group(*row, sizes, groups.level_of_cell) for row in rows)), remark
     )
     wishes = listing(rows, lambda row: _wish(row[0].target, row[1]))
     message = disagreement([named[name].target for name in error.constraints]) or (
         f"The targets for {listing(error.constraints)} cannot be met together by these rows"
-        f"{f' within {limits}' * bool(limits)}. These clash: {wishes}.{remark} {_remedy(limits)}"
+        f"{f' within {limits}' * bool(limits)}. These clash: {wishes}.{remark}{at_fault} "
+        f"{_remedy(limits)}"
     )
     return InfeasibleError(message, error.ray, error.constraints, error.rows)
 
@@ -117,7 +136,7 @@ def _one_level(
 def _outside_group(block: Stated, i: int, sizes: Array, group_of_cell: Positions) -> str:
     """A remark if a group's total or mean needs an average that its values do not span."""
     target = block.target
-    if target.values is None or target.group is None:
+    if target.values is None or target.group is None or not sizes[target.group[i]]:
         return ""
     values = target.values[group_of_cell == target.group[i]]
     if values.min() <= (needed := block.totals[i] / sizes[target.group[i]]) <= values.max():

@@ -11,15 +11,18 @@ import numpy as np
 
 from ..display.tables import Summarised, Table
 from ..errors import ConvergenceError, InfeasibleError
-from ..inputs import frozen, shared_index
+from ..inputs import Array, frozen
 from ..problem import Problem
 from ..solution import Solution
 from ..tabular.estimates import Estimate
 from ..tabular.frames import Frame, name_of
 from . import report
-from .calibration import Calibration, calibrate
+from .calibration import Calibration, recalibrated
 from .cells import Positions
 from .design import Design
+from .replicates import whole_weights
+
+_ONE_UNIT = "The subgroup lies in one sampling unit, so its mean has no standard error."
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -96,11 +99,14 @@ class RakeFit(Summarised):
         ----------
         column : name or vector
             Numbers, or true and false for a proportion.
-        strata, cluster : name or vector, optional
-            The first stage of sampling. Clusters are taken to be nested in strata.
-        fpc : name, vector or number, optional
-            For each stratum, the number of clusters (without clusters, of rows) in the
-            population, or the fraction sampled. Without it, sampling is with replacement.
+        strata : name or vector, or a list of these by stage, optional
+            The groups within which units were drawn.
+        cluster : name or vector, or a list of these by stage, optional
+            The units drawn, which are taken to be nested in strata and in earlier units. By
+            default they are the rows.
+        fpc : name, vector or number, or a list of these by stage, optional
+            The number of units that each draw was made from, or the fraction sampled. Without it,
+            sampling is with replacement, and later stages need not be given.
         where : name or vector of booleans, optional
             The subgroup to estimate for. The column may be missing outside it.
 
@@ -130,6 +136,8 @@ class RakeFit(Summarised):
     def recalibrate(self, base_weights: Any) -> RakeFit:
         """Rake other base weights to the same targets and bounds, starting from this solution.
 
+        If this fit's base weights were an earlier fit, that raking is repeated first.
+
         Examples
         --------
         >>> import maxent_cvx as mx
@@ -137,22 +145,23 @@ class RakeFit(Summarised):
         >>> fit.recalibrate([0, 1.5, 1.5]).weights.round(6)
         array([0., 6., 4.])
         """
-        base = self._frame.base_weights(base_weights)
-        return RakeFit(calibrate(self._calibration.plan, base, self.solution))
+        return RakeFit(recalibrated(self._calibration, self._frame.base_weights(base_weights)))
 
-    def replicate_weights(self, replicates: Any) -> Any:
-        """Recalibrate each of a set of replicate weights, and return them as a frame.
+    def replicate_weights(self, replicates: Any, *, factors: bool | None = None) -> Any:
+        """Recalibrate each of a set of replicates, and return their weights as a frame.
 
         Parameters
         ----------
         replicates : list of names, frame, or array of shape (rows, replicates)
-            Whole weights, not factors to multiply the base weights by.
+        factors : bool, optional
+            Whether they are factors to multiply the base weights by, or whole weights. Without
+            it, replicates that could be factors are refused, unless that makes no difference.
         """
-        columns = self._replicate_columns(replicates)
+        columns = whole_weights(self._calibration, replicates, factors)
         raked = {}
         for name, column in columns.items():
             try:
-                raked[name] = self.recalibrate(column)._calibration.weights
+                raked[name] = recalibrated(self._calibration, column).weights
             except (ValueError, InfeasibleError, ConvergenceError) as error:
                 error.args = (f"Replicate {name!r}: {error}",)
                 raise
@@ -162,24 +171,11 @@ class RakeFit(Summarised):
     def _frame(self) -> Frame:
         return self._calibration.plan.frame
 
-    def _replicate_columns(self, replicates: Any) -> dict[Any, Any]:
-        if hasattr(replicates, "columns") or hasattr(replicates, "items"):
-            other = Frame(replicates)
-            shared_index(self._frame.index, other.index, "The frame of replicates")
-            return {name: other.column(name) for name in other.columns}
-        if np.ndim(replicates) == 1 and {type(name) for name in replicates} == {str}:
-            return {name: name for name in replicates}
-        if np.ndim(replicates) != 2 or len(replicates) != len(self._frame):
-            raise ValueError(
-                f"Replicates must be a list of names, a frame, or an array with {len(self._frame)} "
-                f"rows and a column for each, not of shape {np.shape(replicates)}."
-            )
-        return {f"replicate_{i}": column for i, column in enumerate(np.transpose(replicates))}
-
     def _estimate(self, kind: str, column: Any, design: Design, where: Any) -> Estimate:
         from .influence import influence
 
         frame, weights = self._frame, self._calibration.weights
+        design.check_complete(self._calibration.design_weights, self.population)
         inside = np.ones(len(frame), dtype=bool)
         if where is not None:
             flags = frame.numeric(where, "where")
@@ -196,4 +192,20 @@ class RakeFit(Summarised):
             values = inside * (values - value) / size
         se = math.sqrt(design.variance(influence(self._calibration, values)))
         name = kind if name_of(column) is None else f"{kind} of {name_of(column)}"
-        return Estimate(value, se, name, design.degrees_of_freedom or math.inf)
+        freedom, notes = math.inf, list(report.estimate_notes(self._calibration))
+        if counted := design.units_and_strata(inside & (weights > 0)):
+            units, strata = counted
+            freedom = max(units - strata, 1)
+            if units == 1 and kind == "Mean":
+                se = math.nan
+                notes.append(_ONE_UNIT)
+        return Estimate(value, se, name, freedom, tuple(notes))
+
+
+def read_base(frame: Frame, base_weights: Any) -> tuple[Array | None, Calibration | None]:
+    """The base weights, if any, and the calibration that gave them, if they are an earlier fit."""
+    if isinstance(base_weights, RakeFit):
+        return frame.base_weights(
+            base_weights.weights, "The earlier fit's"
+        ), base_weights._calibration
+    return None if base_weights is None else frame.base_weights(base_weights), None

@@ -13,10 +13,19 @@ from scipy.sparse.linalg import LinearOperator, lsmr
 from ..inputs import Array, Mask
 from .blocks import Stated
 from .calibration import Calibration
+from .targets import quotient
 
 
 def influence(calibration: Calibration, values: Array) -> Array:
     """Terms whose sum has the sampling variance of ``weights @ values``."""
+    terms = _slopes_in_log_base(calibration, values)
+    if (earlier := calibration.earlier) is None:
+        return terms
+    # By the chain rule, the estimate varies like a total under the earlier weights.
+    return influence(earlier, quotient(terms, earlier.weights))
+
+
+def _slopes_in_log_base(calibration: Calibration, values: Array) -> Array:
     plan, weights = calibration.plan, calibration.weights
     base = np.where(weights > 0, calibration.base, 0.0)
     base /= base.sum()
@@ -77,8 +86,9 @@ def _grip(calibration: Calibration, block: Stated) -> tuple[Mask, sparse.sparray
     none = sparse.csr_array((m, m))
     if target.soft is None:
         return (y != 0) | target.exact, none
-    distortion, sigma = target.soft
-    conjugate = distortion.conjugate(sigma, m)
+    # The problem's own distortion has any labelled variances in the order of the levels.
+    distortion = calibration.problem.constraints[target.name].distortion
+    conjugate = distortion.conjugate(target.soft[1], m)
     if conjugate is None or conjugate.quadratic is None:
         return np.abs(np.atleast_1d(solution.residuals[target.name])) <= 1e-7, none
     quadratic = conjugate.quadratic / block.scale**2
@@ -102,7 +112,7 @@ def _from_estimated_sizes(
         if block.target.group is None:
             slopes += part @ scaling / sizes.sum()
         else:
-            slopes += np.bincount(block.target.group, part * scaling, len(sizes)) / sizes
+            slopes += quotient(np.bincount(block.target.group, part * scaling, len(sizes)), sizes)
     average = slopes @ sizes / sizes.sum()
     if plan.population.shares is not None:
         slopes[:] = average

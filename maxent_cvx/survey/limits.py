@@ -46,9 +46,14 @@ class Limits:
             for name, (lower, upper) in self.bounds.items()
         )
 
-    def on_ratios(self, base: Array, frame: Frame) -> Bounds:
-        """The least and greatest ``w / base``. Rows with no base weight stay at zero."""
+    def on_ratios(self, base: Array, frame: Frame, reference: Array | None = None) -> Bounds:
+        """The least and greatest ``w / base``. Rows with no base weight stay at zero.
+
+        With ``reference``, the user's ``ratio_bounds`` are on ``w / (base * reference)``.
+        """
         lower, upper = self.bounds.get("ratio_bounds", (np.zeros(()), np.array(np.inf)))
+        if reference is not None:
+            lower, upper = lower * reference, upper * reference
         if "weight_bounds" in self.bounds:
             divisor = base[0] if base.min() == base.max() else np.where(base > 0, base, np.inf)
             least, most = self.bounds["weight_bounds"]

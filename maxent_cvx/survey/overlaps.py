@@ -8,10 +8,11 @@ from itertools import combinations
 
 import numpy as np
 
+from .. import deadline
 from ..inputs import Array
 from .cells import Positions
 from .entries import Level, level_text
-from .targets import Target, columns_of
+from .targets import Target, columns_of, quotient
 
 _MOST_ROUNDING = 0.01
 # Enough for figures held as float32.
@@ -48,12 +49,14 @@ def reconciled(
             continue
         shares, wanted = margin.shares, [overlap.shares(0) for overlap in overlaps]
         for _ in range(200):
+            deadline.check()
             before = shares
             for overlap, goal in zip(overlaps, wanted, strict=True):
-                shares = shares * _ratio(goal, overlap.sums(1, shares))[overlap.positions[1]]
+                factors = quotient(goal, overlap.sums(1, shares), 1.0)
+                shares = shares * factors[overlap.positions[1]]
             if np.allclose(shares, before, rtol=1e-15, atol=0):
                 break
-        factors = _ratio(shares, margin.shares)
+        factors = quotient(shares, margin.shares, 1.0)
         margins[j] = replace(margin, figures=margin.figures * factors)
         if (change := np.abs(factors - 1).max()) > _NOISE:
             others = " and ".join(repr(overlap.margins[0].name) for overlap in overlaps)
@@ -106,7 +109,3 @@ def _can_agree(overlap: _Overlap, rounding: Mapping[str, float], rescale: bool) 
     explained = sum(overlap.sums(i) * rounding[m.name] for i, m in enumerate(overlap.margins))
     allowed = np.inf if rescale else np.minimum(explained, _MOST_ROUNDING) + _NOISE * first
     return bool(((np.abs(first - second) <= allowed) & ((first > 0) == (second > 0))).all())
-
-
-def _ratio(above: Array, below: Array) -> Array:
-    return np.divide(above, below, out=np.ones(len(below)), where=below > 0)

@@ -2,22 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Mapping
+import math
+from collections import Counter
+from collections.abc import Hashable, Mapping
 from dataclasses import replace
 from typing import Any
 
+from .. import deadline
 from ..distortions import Distortion, Norm, checked_distortion
-from ..inputs import positive_number
+from ..inputs import Array, positive_number
 from ..tabular.categories import Categories, encoded, listing
 from ..tabular.frames import Frame
 from ..threads import fold
 from .calibration import Plan, calibrate
 from .cells import cells_of
-from .entries import Columns
-from .fit import RakeFit
+from .conflicts import levels_without_rows
+from .entries import Columns, is_table
+from .fit import RakeFit, read_base
 from .limits import Limits
 from .population import settled
 from .targets import Sample, Target, Unit, columns_of
+from .units import Evidence, declared_units
+from .unmatched import UnmatchedLabels
 
 _ROWS_WORTH_THREADS = 100_000
 
@@ -31,6 +37,7 @@ def rake(
     population: Any = None,
     ratio_bounds: Any = None,
     *,
+    units: Any = None,
     weight_bounds: Any = None,
     by: Any = None,
     overall: Any = None,
@@ -49,16 +56,23 @@ def rake(
     margins : dict, optional
         For each column, or tuple of columns to cross, the counts, shares or percentages of its
         levels: a dict, a Series, a crosstab, or a frame of levels and figures.
-    totals, means : dict or Series, optional
-        A figure for each numeric column.
-    base_weights : name or vector, optional
-        Design weights. By default every row starts from the mean weight.
-    population : float, optional
+    totals : dict or Series, optional
+        The population's total of each numeric column.
+    means : dict or Series, optional
+        The population's mean of each numeric column.
+    base_weights : name, vector or RakeFit, optional
+        Design weights, or an earlier fit of the same rows, whose calibration then counts in the
+        standard errors. By default every row starts from the mean weight.
+    population : float or table, optional
         What the weights add up to: by default the total of the counts, or else of the base
         weights, or else the number of rows. With ``by``, it may give each group's size.
-    ratio_bounds, weight_bounds : (lower, upper), optional
-        Bounds on weight / base weight, and on the weight. Each end is None, a number, a column's
-        name or a vector. They hold together with the targets.
+    ratio_bounds : (lower, upper), optional
+        Bounds on weight / base weight; without base weights, on weight / the mean weight of the
+        row's group. Each end is None, a number, a column's name or a vector.
+    units : {"counts", "shares", "percent"} or dict of these by margin, optional
+        Needed for a margin that could be read in two ways, such as one that adds up to 100.
+    weight_bounds : (lower, upper), optional
+        Bounds on the weight itself. Both kinds hold together with the targets.
     by : name or tuple of names, optional
         Makes every target hold within each group. A target is then one table for all groups, or
         ``{group: table}``.
@@ -71,8 +85,12 @@ def rake(
         ``{target: tolerance}``: how far each of its figures may be missed, in their own unit.
     rescale : bool
         Whether to treat margins as proportions, whatever they add up to.
-    solver, tol, time_limit
+    solver : str
         As for `Problem.solve`.
+    tol : float, optional
+        As for `Problem.solve`.
+    time_limit : float, optional
+        Seconds for the whole call, and later for each recalibration.
 
     Raises
     ------
@@ -89,44 +107,56 @@ def rake(
     >>> mx.rake(data, margins, base_weights="design", weight_bounds=(None, 5)).weights.round(6)
     array([3., 5., 1., 1.])
     """
-    frame, by = Frame(df), columns_of(by)
-    tables = {
-        Unit.COUNT: _by_column(margins, "margins"),
-        Unit.TOTAL: _by_column(totals, "totals"),
-        Unit.MEAN: _by_column(means, "means"),
-    }
-    keys = [key for table in tables.values() for key in table]
-    if not keys:
-        raise ValueError("There is nothing to rake to. Give margins, totals or means.")
-    base = None if base_weights is None else frame.base_weights(base_weights)
-    limits = Limits.read(frame, ratio_bounds=ratio_bounds, weight_bounds=weight_bounds)
-    per_group = bool(by) and hasattr(population, "items")
-    total = None if population is None or per_group else positive_number(population, "population")
+    seconds = math.inf if time_limit is None else positive_number(time_limit, "time_limit")
+    with deadline.limit(seconds):
+        frame, by = Frame(df), columns_of(by)
+        tables = {
+            Unit.COUNT: _by_column(margins, "margins"),
+            Unit.TOTAL: _by_column(totals, "totals"),
+            Unit.MEAN: _by_column(means, "means"),
+        }
+        keys = [key for table in tables.values() for key in table]
+        if not keys:
+            raise ValueError("There is nothing to rake to. Give margins, totals or means.")
+        declared = declared_units(units, list(tables[Unit.COUNT]))
+        overall = [overall] if overall in keys else list(overall or ())
+        _check_names(overall, keys, "overall")
+        base, earlier = read_base(frame, base_weights)
+        limits = Limits.read(frame, ratio_bounds=ratio_bounds, weight_bounds=weight_bounds)
 
-    names = [*by, *(name for key in tables[Unit.COUNT] for name in columns_of(key))]
-    columns = _coded(frame, tuple(dict.fromkeys(names)))
-    numeric = {key: frame.numeric(key) for key in (*tables[Unit.TOTAL], *tables[Unit.MEAN])}
-    cells = cells_of(columns.values(), len(frame)).split_by(list(numeric.values()))
-    sample = Sample(columns, cells, by)
+        names = [*by, *(name for key in tables[Unit.COUNT] for name in columns_of(key))]
+        columns = _coded(frame, tuple(dict.fromkeys(names)))
+        deadline.check()
+        numeric = {key: frame.numeric(key) for key in (*tables[Unit.TOTAL], *tables[Unit.MEAN])}
+        cells = cells_of(columns.values(), len(frame)).split_by(list(numeric.values()))
+        sample, cell_base = Sample(columns, cells, by), cells.sums(base)
 
-    sizes = sample.group_sizes(_name(by), population if per_group else None)
-    overall = [overall] if overall in keys else list(overall or ())
-    _check_names(overall, keys, "overall")
-    stated = _relaxed(list(_matched(sample, tables, numeric, overall)), keys, soft, within)
-    sample_size = max(len(frame), 0 if base is None else base.sum())
-    targets, whole, notes = settled([sizes, *stated], total, sample_size, rescale=rescale)
-    options = {"solver": solver, "tol": tol, "time_limit": time_limit}
-    plan = Plan(
-        frame, cells, sizes.level_of_cell, targets, whole, limits, base is None, options,
-        tuple(notes),
-    )  # fmt: skip
-    return RakeFit(calibrate(plan, base))
+        evidence, faults = _evidence(sample, population, cell_base)
+        stated = _relaxed(_matched(sample, tables, numeric, overall, faults), keys, soft, within)
+        if faults:
+            faults += levels_without_rows(stated, cell_base, evidence.base)
+            raise ValueError("\n".join(faults))
+        targets, whole, notes = settled(stated, declared, evidence, rescale=rescale)
+        if tables[Unit.TOTAL] and whole.total is None and base is None:
+            raise ValueError(
+                f"The total of {listing(list(tables[Unit.TOTAL]))} needs the size of the "
+                "population that it refers to. Give population, a margin of counts or base_weights."
+            )
+        plan = Plan(
+            frame, cells, evidence.sizes, targets, whole, limits, base is None,
+            {"solver": solver, "tol": tol}, seconds, tuple(notes),
+        )  # fmt: skip
+        return RakeFit(calibrate(plan, base, cell_base, earlier))
 
 
 def _by_column(given: Any, what: str) -> dict[Hashable, Any]:
-    if given is not None and not hasattr(given, "items"):
+    if given is None:
+        return {}
+    if not hasattr(given, "items"):
         raise TypeError(f"{what} must be a dict keyed by column, not a {type(given).__name__}.")
-    return {} if given is None else dict(given.items())
+    if repeated := [key for key, count in Counter(given.keys()).items() if count > 1]:
+        raise ValueError(f"{what} lists {listing(repeated)} more than once.")
+    return dict(given.items())
 
 
 def _coded(frame: Frame, names: Columns) -> dict[Hashable, Categories]:
@@ -141,10 +171,29 @@ def _name(key: Any) -> str:
     return ":".join(map(str, columns_of(key)))
 
 
+def _evidence(sample: Sample, population: Any, cell_base: Array) -> tuple[Evidence, list[str]]:
+    """What is known of the population's size, and words for any groups that do not match."""
+    sizes, total, faults = sample.group_sizes(_name(sample.by)), None, []
+    if sample.by and is_table(population):
+        try:
+            sizes = sample.stated_sizes(sizes, population)
+        except UnmatchedLabels as error:
+            faults.append(str(error))
+        total = float(sizes.figures.sum())
+    elif population is not None:
+        total = positive_number(population, "population")
+    return Evidence(sizes, total, sizes.sums(cell_base), len(sample.cells.of_row)), faults
+
+
 def _matched(
-    sample: Sample, tables: Mapping[Unit, Any], numeric: Mapping[Hashable, Any], overall: list[Any]
-) -> Iterator[Target]:
-    taken: set[str] = set()
+    sample: Sample,
+    tables: Mapping[Unit, Any],
+    numeric: Mapping[Hashable, Any],
+    overall: list[Any],
+    faults: list[str],
+) -> list[Target]:
+    """The targets whose labels match the data. Words for the others are added to ``faults``."""
+    targets, taken = [], set()
     for unit, table in tables.items():
         for key, figures in table.items():
             is_margin, name = unit is Unit.COUNT, _name(key)
@@ -152,14 +201,21 @@ def _matched(
             if name in taken or (name == _name(sample.by) and not sets_sizes):
                 name = f"{name} ({unit})"
             taken.add(name)
-            yield sample.target(
-                name,
-                key,
-                figures,
-                unit,
-                per_group=key not in overall and not sets_sizes,
-                values=None if is_margin else numeric[key],
-            )
+            try:
+                target = sample.target(
+                    name,
+                    key,
+                    figures,
+                    unit,
+                    what=f"Margin {name!r}" if is_margin else f"The {unit} of {key!r}",
+                    per_group=key not in overall and not sets_sizes,
+                    values=None if is_margin else numeric[key],
+                )
+            except UnmatchedLabels as error:
+                faults.append(str(error))
+            else:
+                targets.append(target)
+    return targets
 
 
 def _relaxed(targets: list[Target], keys: list[Hashable], soft: Any, within: Any) -> list[Target]:

@@ -11,7 +11,8 @@ from ..inputs import Array
 from ..tabular.categories import listing
 from .blocks import Stated
 from .calibration import Calibration
-from .targets import Unit
+from .entries import level_text
+from .targets import Unit, quotient
 
 COLUMNS = ("variable", "level", "unit", "rows", "before", "after", "target")
 
@@ -53,10 +54,14 @@ def notes(calibration: Calibration) -> Iterator[str]:
             yield f"{target.name!r} is soft: {target.soft[0]!r}, sigma {target.soft[1]:g}."
         elif target.tolerance:
             yield f"{target.name!r} may miss each target by {target.tolerance:g}."
-    if plan.limits:
+    if calibration.earlier is not None:
+        yield "The base weights are those of an earlier fit, which standard errors allow for."
+    if empty := [plan.groups.levels[i] for i in np.flatnonzero(calibration.sizes == 0)]:
+        yield f"Group {listing(empty, level_text)} is empty, so its weights are zero."
+    if calibration.ratio_limits is not None:
         lower, upper = (
             np.count_nonzero(np.isclose(weights, end * np.where(base > 0, base, np.nan), 1e-9, 0))
-            for end in plan.limits.on_ratios(base, plan.frame)
+            for end in calibration.ratio_limits
         )
         yield f"With {plan.limits}, {lower} weight(s) at the lower bound and {upper} at the upper."
     if forced_by := calibration.solution.forced_by:
@@ -64,9 +69,18 @@ def notes(calibration: Calibration) -> Iterator[str]:
         yield f"The targets for {listing(forced_by)} leave {zeros} row(s) with a weight of zero."
 
 
+def estimate_notes(calibration: Calibration) -> Iterator[str]:
+    """What a standard error from these weights leaves out."""
+    if relaxed := [target.name for target in calibration.plan.targets if not target.exact]:
+        yield (
+            f"The interval does not allow for any bias from missing the relaxed targets for "
+            f"{listing(relaxed)}."
+        )
+
+
 def _measured(calibration: Calibration, block: Stated, cell_weights: Array) -> Array:
     target = block.target
     sums = target.sums(cell_weights)
     if target.unit is Unit.SIZE:
         return sums
-    return sums / target.per_figure(calibration.plan.by_group(cell_weights))
+    return quotient(sums, target.per_figure(calibration.plan.by_group(cell_weights)), np.nan)

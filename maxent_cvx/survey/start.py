@@ -11,6 +11,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from .. import deadline
 from ..inputs import Array
 from .blocks import Stated
 from .cells import crossed
@@ -45,6 +46,7 @@ def proportional_start(blocks: Sequence[Stated], base: Array) -> Array | None:
     y = {block: np.zeros(len(block.totals)) for block in blocks}
     with np.errstate(all="ignore"):
         for _ in range(_MOST_SWEEPS):
+            deadline.check()
             moved = 0.0
             for i, half in enumerate(halves):
                 mass = tables[i] @ factors[1 - i]

@@ -14,6 +14,7 @@ from ..inputs import Array
 from ..tabular.categories import Categories, listing
 from .cells import Cells, Positions, cells_of
 from .entries import Columns, Level, entries, level_text
+from .unmatched import UnmatchedLabels, groups_without_rows, rows_without_targets
 
 
 class Unit(StrEnum):
@@ -42,6 +43,8 @@ class Target:
         The group that each level belongs to. None if they describe the whole population.
     level_of_cell, values : ndarray
         Each cell adds ``weight * value`` to one level. No values stand for ones.
+    shared : bool
+        Whether one table was given for several groups.
     """
 
     name: str
@@ -54,6 +57,7 @@ class Target:
     values: Array | None = None
     soft: tuple[Distortion, float] | None = None
     tolerance: float | None = None
+    shared: bool = False
 
     @property
     def exact(self) -> bool:
@@ -75,7 +79,7 @@ class Target:
     @property
     def shares(self) -> Array:
         """A margin's figures as shares of their group, or of the whole."""
-        return np.asarray(self.figures / self.added_up[0 if self.group is None else self.group])
+        return quotient(self.figures, self.added_up[0 if self.group is None else self.group])
 
     def sums(self, weights: Array) -> Array:
         """Each level's total under a weight for each cell."""
@@ -94,6 +98,10 @@ class Target:
         if self.group is None:
             return np.full(len(self.levels), sizes.sum() / self.whole)
         return sizes[self.group] / self.whole
+
+    def group_text(self, position: Any) -> str:
+        """One level of the target for the groups' sizes, for an error."""
+        return f"group {level_text(self.levels[position])} of {self.name!r}"
 
     def describe(self, position: int) -> str:
         """One level, for an error."""
@@ -121,21 +129,25 @@ class Sample:
         levels = [tuple(part.levels[part.codes[c]] for part in parts) for c in found.example]
         return levels, found.of_row
 
-    def group_sizes(self, name: str, table: Any = None) -> Target:
-        """The target that holds each group at its size, which ``table`` may state."""
+    def group_sizes(self, name: str) -> Target:
+        """The target that holds each group at its size."""
         groups, group_of_cell = self.levels(self.by)
-        if None in (part for group in groups for part in group):
-            raise ValueError(
-                f"by={listing(self.by)} has missing values. Give them a level of their own, or "
-                "remove those rows."
-            )
+        for position, column in enumerate(self.by):
+            if any(group[position] is None for group in groups):
+                raise ValueError(
+                    f"Column {column!r} of `by` has missing values. Give them a level of their "
+                    "own, or remove those rows."
+                )
         order = np.arange(len(groups))
-        sizes = Target(
+        return Target(
             name, None, Unit.SIZE, tuple(groups), np.ones(len(groups)), group_of_cell, order
         )
-        if table is None:
-            return sizes
-        stated = self.target(name, self.by, table, Unit.COUNT, per_group=False)
+
+    def stated_sizes(self, sizes: Target, table: Any) -> Target:
+        """The same, with the counts in a table of ``population``."""
+        stated = self.target(sizes.name, self.by, table, Unit.COUNT, what="population")
+        if not stated.figures.any():
+            raise ValueError("population is zero in every group.")
         return replace(sizes, unit=Unit.COUNT, figures=figures_by_group(stated, sizes))
 
     def target(
@@ -145,25 +157,40 @@ class Sample:
         table: Any,
         unit: Unit,
         *,
-        per_group: bool,
+        what: str,
+        per_group: bool = False,
         values: Array | None = None,
     ) -> Target:
         """Match a table of targets to the cells. ``values`` is the column of a total or mean."""
         own = columns_of(key) if values is None else ()
         by = self.by if per_group else ()
-        what = f"Margin {name!r}" if values is None else f"The {unit} of {key!r}"
         if set(by) & set(own):
             raise ValueError(
                 f"{what} includes a column of `by`. Leave that column out of its name, or list "
                 "the margin in `overall`."
             )
-        levels, figures = entries(table, by + own, what)
+        levels, figures = entries(table, by, own, what)
         groups = self.levels(by)[0] if by else []
-        if by and all(len(level) == len(own) for level in levels):
+        shared = bool(by) and all(len(level) == len(own) for level in levels)
+        if shared:
             levels = tuple(group + level for group in groups for level in levels)
             figures = np.tile(figures, len(groups))
         if wrong := [level for level in levels if len(level) != len(by + own)]:
             raise ValueError(_wrong_depth(what, wrong[0], by + own, numeric=values is not None))
+        if values is None and figures.min() < 0:
+            level = level_text(levels[figures.argmin()])
+            raise ValueError(f"{what} has the target {figures.min():g} for {level}, below zero.")
+
+        faults, group = [], None
+        if by:
+            number = {group: i for i, group in enumerate(groups)}
+            group = np.array([number.get(level[: len(by)], -1) for level in levels])
+            # An empty group, with no rows and only zeros, asks for nothing.
+            wanted = (group < 0) & ((figures != 0) | (unit is Unit.MEAN) | (group < 0).all())
+            if absent := [levels[i][: len(by)] for i in np.flatnonzero(wanted)]:
+                faults.append(groups_without_rows(what, absent, groups))
+            kept = np.flatnonzero(group >= 0)
+            levels, figures, group = tuple(levels[i] for i in kept), figures[kept], group[kept]
 
         present, present_of_cell = self.levels(by + own)
         position = {level: i for i, level in enumerate(levels)}
@@ -174,13 +201,20 @@ class Sample:
             values = np.where(unmatched, 0.0, values[self.cells.example])
             level_of_cell[unmatched] = 0
         elif unmatched.any():
-            counts = np.bincount(present_of_cell, self.cells.sums(None))
-            raise ValueError(_without_targets(what, present, counts, levels))
-        elif figures.min() < 0:
-            level = level_text(levels[figures.argmin()])
-            raise ValueError(f"{what} has the target {figures.min():g} for {level}, below zero.")
-        target = Target(name, key, unit, levels, figures, level_of_cell, values=values)
-        return _in_groups(target, groups, what) if by else target
+            counts = np.bincount(present_of_cell, self.cells.sums(None)).astype(int)
+            rows = dict(zip(present, counts.tolist(), strict=True))
+            faults.append(rows_without_targets(what, by, own, rows, levels))
+        if faults:
+            raise UnmatchedLabels(" ".join(faults))
+        return Target(
+            name, key, unit, levels, figures, level_of_cell, group, values,
+            shared=shared and len(groups) > 1,
+        )  # fmt: skip
+
+
+def quotient(above: Array, below: Array, otherwise: float = 0.0) -> Array:
+    """``above / below``, but ``otherwise`` where an empty group leaves nothing to divide by."""
+    return np.divide(above, below, out=np.full(len(above), otherwise), where=below > 0)
 
 
 def columns_of(key: Any) -> Columns:
@@ -192,24 +226,12 @@ def figures_by_group(margin: Target, sizes: Target) -> Array:
     """The figures of a margin on the ``by`` columns, in the order of the groups."""
     figures = np.empty(len(sizes.levels))
     figures[sizes.level_of_cell] = margin.figures[margin.level_of_cell]
-    if absent := [
-        level
-        for level, figure in zip(margin.levels, margin.figures, strict=True)
-        if figure and level not in sizes.levels
-    ]:
-        raise ValueError(f"A size is given for {listing(absent, level_text)}, which has no rows.")
-    return figures
-
-
-def _in_groups(target: Target, groups: list[Level], what: str) -> Target:
-    number = {group: i for i, group in enumerate(groups)}
-    named = [level[: len(groups[0])] for level in target.levels]
-    if absent := list(dict.fromkeys(group for group in named if group not in number)):
-        raise ValueError(
-            f"{what} has targets for {listing(absent, level_text)}, but the groups in the data "
-            f"are {listing(groups, level_text)}."
+    unused = np.bincount(margin.level_of_cell, minlength=len(margin.levels)) == 0
+    if absent := [margin.levels[i] for i in np.flatnonzero(unused & (margin.figures > 0))]:
+        raise UnmatchedLabels(
+            groups_without_rows(f"The size by {sizes.name!r}", absent, sizes.levels)
         )
-    return replace(target, group=np.array([number[group] for group in named]))
+    return figures
 
 
 def _wrong_depth(what: str, level: Level, columns: Columns, *, numeric: bool) -> str:
@@ -218,27 +240,3 @@ def _wrong_depth(what: str, level: Level, columns: Columns, *, numeric: bool) ->
     found = f"the label {level_text(level)}" if level else "a number with no label"
     hint = " For targets within groups, pass by=<column>." * (len(level) > len(columns))
     return f"{what} needs targets labelled by {listing(columns)}, but has {found}.{hint}"
-
-
-def _without_targets(
-    what: str, present: list[Level], counts: Array, levels: tuple[Level, ...]
-) -> str:
-    wanted, seen = set(levels), set(present)
-    stray: dict[Level, int] = {}
-    for i in np.argsort(-counts, kind="stable"):
-        if present[i] not in wanted:
-            stray[present[i]] = stray.get(present[i], 0) + int(counts[i])
-
-    def counted(level: Level) -> str:
-        text = level_text(level) + " (NaN or None)" * (level == (None,))
-        return f"{text} in {stray[level]} row{'s' * (stray[level] > 1)}"
-
-    def loosely(level: Level) -> tuple[str, ...]:
-        return tuple(str(part).strip().lower().removesuffix(".0") for part in level)
-
-    message = f"{what} has no target for {listing(list(stray), counted)}."
-    if unused := [level for level in levels if level not in seen]:
-        message += f" Its targets for {listing(unused, level_text)} match no row."
-    if set(map(loosely, stray)) & set(map(loosely, levels)):
-        message += " Labels must match exactly: some differ in case, spaces or type (text or not)."
-    return f"{message} Recode those rows, give them a target, or remove them."

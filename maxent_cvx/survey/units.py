@@ -1,140 +1,166 @@
-"""Tell counts from shares and percentages, and refuse a margin that could be a slip in either."""
+"""Settle whether each margin holds counts, shares or percentages, or ask for ``units``."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from ..inputs import Array, Mask
+from ..tabular.categories import listing
 from .entries import number_text
-from .targets import Target, Unit, columns_of
+from .rounding import adds_up_to, differ
+from .targets import Target, Unit, columns_of, figures_by_group
 
-# How far printed shares may miss a total of one: what their digits explain, within these limits.
-_LEAST_ROUNDING, _MOST_ROUNDING = 0.005, 0.03
+_UNITS = {"counts": Unit.COUNT, "shares": Unit.SHARE, "percent": Unit.PERCENT}
+_OF_WHOLE = {1: Unit.SHARE, 100: Unit.PERCENT}
+_SAY_WHICH = "Say which with units='counts', 'shares' or 'percent', or a dict of these by margin."
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """What a call says, beside its margins, about the size of the population.
+
+    Attributes
+    ----------
+    sizes : Target
+        The groups. Its unit is COUNT if ``population`` gave their sizes.
+    total : float or None
+        The sum of ``population``.
+    base : ndarray
+        Each group's base weight, or without base weights its number of rows.
+    """
+
+    sizes: Target
+    total: float | None
+    base: Array
+    rows: int
+
+    def in_group(self, margin: Target, position: Any) -> str:
+        """Words for the group that one of a margin's sums belongs to, if there are several."""
+        if margin.group is None or margin.shared or len(self.base) == 1:
+            return ""
+        return f" in {self.sizes.group_text(position)}"
+
+
+def declared_units(units: Any, margins: Sequence[Hashable]) -> dict[Hashable, Unit]:
+    """The ``units`` argument, as a unit for each margin that it covers."""
+    if units is None:
+        return {}
+    words = dict(units.items()) if hasattr(units, "items") else dict.fromkeys(margins, units)
+    if unknown := [key for key in words if key not in margins]:
+        raise ValueError(f"units names {listing(unknown)}, but the margins are {listing(margins)}.")
+    for word in words.values():
+        if not isinstance(word, str) or word not in _UNITS:
+            raise ValueError(
+                f"units must be 'counts', 'shares' or 'percent', or a dict of these by margin, "
+                f"not {word!r}."
+            )
+    return {key: _UNITS[word] for key, word in words.items()}
 
 
 def with_units(
-    targets: Sequence[Target], total: float | None, sample_size: float, notes: list[str], *,
-    rescale: bool,
-) -> list[Target]:  # fmt: skip
-    """The targets, with each margin's unit read from its sum. ``total`` is the population."""
+    targets: Sequence[Target], declared: Mapping[Hashable, Unit], evidence: Evidence
+) -> list[Target]:
+    """The targets, with each margin in its declared unit or else in its only possible one."""
     margins = [target for target in targets if target.values is None]
-    percent = next((margin for margin in margins if _near(margin, 100).all()), None)
-    units = {m.name: _unit(m, percent, total, sample_size, rescale) for m in margins}
-    largest = max((m.added_up.max() for m in margins if units[m.name] is Unit.COUNT), default=0)
-    if total is None and sample_size <= 100 and largest <= 200:
-        for margin in margins:
-            if units[margin.name] is Unit.PERCENT and _could_be_counts(margin):
-                units[margin.name] = Unit.COUNT
-                if margin.figures.sum() != sample_size:
-                    notes.append(
-                        f"Margin {margin.name!r} was read as counts. If it holds percentages, "
-                        "pass population."
-                    )
-    return [replace(target, unit=units.get(target.name, target.unit)) for target in targets]
+    if blank := [margin.name for margin in margins if not margin.figures.any()]:
+        raise ValueError(f"Margin {listing(blank)} has targets that are all zero.")
+    clear = {m: unit for m in margins if (unit := declared.get(m.key) or _unit_on_its_own(m))}
+    counts = [margin for margin, unit in clear.items() if unit is Unit.COUNT]
+    anchored = bool(evidence.total or counts) or Unit.SHARE in clear.values()
+    units = {m: clear.get(m) or _unit_in_context(m, counts, anchored, evidence) for m in margins}
+    if evidence.total is None and Unit.COUNT not in declared.values():
+        for margin in counts:
+            _check_count_of_population(margin, units, evidence.rows)
+    return [replace(target, unit=units.get(target, target.unit)) for target in targets]
 
 
-def differ(first: Array | float, second: Array | float) -> Mask:
-    """Beyond what floating point explains. One person in a billion is a difference."""
-    return np.abs(first - second) > np.minimum(1e-7 * first, 0.01) + 1e-12 * first
+def _unit_on_its_own(margin: Target) -> Unit | None:
+    """The unit that its sums show, or None if that depends on the rest of the call."""
+    filled = margin.added_up > 0
+    ones, hundreds = (adds_up_to(margin, whole)[filled] for whole in _OF_WHOLE)
+    if (ones & _has_fractions(margin)[filled]).any():
+        return Unit.SHARE if ones.all() else None
+    # Among many groups of counts, a few may well add up to 1 or 100.
+    return None if max(ones.mean(), hundreds.mean()) > 0.5 else Unit.COUNT
 
 
-def half_digit(margin: Target) -> float:
-    """The most that rounding can have moved one of its figures."""
-    figures = margin.figures
-    digits = next(
-        (d for d in range(6) if (abs(figures - figures.round(d)) <= 1e-7 * figures).all()), 6
-    )
-    return 0.5 * 10.0**-digits
-
-
-def _unit(
-    margin: Target, percent: Target | None, total: float | None, sample_size: float, rescale: bool
+def _unit_in_context(
+    margin: Target, counts: Sequence[Target], anchored: bool, evidence: Evidence
 ) -> Unit:
-    """``percent`` is a margin of the same call that adds up to 100, if there is one."""
-    totals = margin.added_up
-    grand, grouped = totals.sum(), len(totals) > 1
-    if not totals.all():
-        where = " in some group" * grouped
-        raise ValueError(f"Margin {margin.name!r} has targets that are all zero{where}.")
-    if total and not differ(total, grand) and (grouped or total not in (1, 100)):
+    """``anchored`` is whether a population, counts or shares are given beside the margin."""
+    sums, filled = margin.added_up, margin.added_up > 0
+    total = evidence.total or (counts[0].figures.sum() if counts else None)
+    is_total = total is not None and not differ(total, sums.sum())
+    sizes = _group_sizes(counts, evidence) if len(sums) > 1 else None
+    whole = max(_OF_WHOLE, key=lambda whole: adds_up_to(margin, whole).sum())
+    astray = filled & ~adds_up_to(margin, whole)
+    if sizes is not None:
+        if not differ(sizes, sums).any():
+            return Unit.COUNT
+    elif is_total and (len(sums) == 1 or astray.any()):
         return Unit.COUNT
-    for whole, unit in ((1, Unit.SHARE), (100, Unit.PERCENT)):
-        if _near(margin, whole).all():
-            return unit
-    meant = _meant_whole(margin, percent is not None, total, sample_size)
-    if rescale:
-        return {None: Unit.COUNT, 1: Unit.SHARE, 100: Unit.PERCENT}[meant]
-    if_counts = f"If these are counts, pass population={number_text(grand)}."
-    if meant and differ(sample_size, grand):
-        beside = ""
-        if percent is not None and percent is not margin and meant == 100:
-            beside = f" Margin {percent.name!r} adds up to {number_text(percent.added_up[0])}."
+    if astray.any():
+        at = astray.argmax()
         raise ValueError(
-            f"Margin {margin.name!r} adds up to {number_text(totals[abs(totals - meant).argmax()])}"
-            f"{' in one group' * grouped}, which is further from {meant} than rounding explains."
-            f"{beside} Correct it or pass rescale=True. {if_counts}"
+            f"Margin {margin.name!r} adds up to about {whole} in {(filled & ~astray).sum()} "
+            f"group(s), but to {number_text(sums[at])}{evidence.in_group(margin, at)}. It has one "
+            f"unit in all groups, so this is a slip or they are all counts. {_SAY_WHICH}"
         )
-    if grand < sample_size and (found := _conditional(margin)):
-        column, whole = found
+    if anchored and (sizes is not None or not is_total):
+        return _OF_WHOLE[whole]
+    # As proportions, it would leave the groups' sizes to the base weights.
+    base = evidence.base if len(sums) > 1 else evidence.base.sum(keepdims=True)
+    if differ(sums, base * (total / base.sum() if total else 1)).any():
         raise ValueError(
-            f"Margin {margin.name!r} adds up to {whole} within each level of {column!r}, so it "
-            f"does not give those levels' sizes. Pass by={column!r} and leave that column out of "
-            f"the margin's name, or give shares of the whole population. {if_counts}"
+            f"Margin {margin.name!r} adds up to {number_text(sums.max())}"
+            f"{', or about that, in each group' * (len(sums) > 1)}, so it may hold counts or "
+            f"{'percentages' if whole == 100 else 'shares'}, which give different weights. "
+            f"{_SAY_WHICH}"
         )
-    return Unit.COUNT
+    return _OF_WHOLE[whole] if margin.shared else Unit.COUNT
 
 
-def _near(margin: Target, whole: float, totals: Array | None = None) -> Mask:
-    """Which of its groups, or of these other parts of it, add up to this but for rounding."""
-    totals = margin.added_up if totals is None else totals
-    miss = np.abs(totals / whole - 1) - 1e-7
-    if miss.min() > _MOST_ROUNDING or miss.max() <= _LEAST_ROUNDING:
-        return miss <= _LEAST_ROUNDING
-    rounding = len(margin.figures) / len(totals) * half_digit(margin) / whole
-    return miss <= min(max(rounding, _LEAST_ROUNDING), _MOST_ROUNDING)
+def _group_sizes(counts: Sequence[Target], evidence: Evidence) -> Array | None:
+    sizes = evidence.sizes
+    if sizes.unit is Unit.COUNT:
+        return sizes.figures
+    for margin in counts:
+        if margin.group is not None:
+            return margin.added_up
+        if margin.name == sizes.name:
+            return figures_by_group(margin, sizes)
+    return None
 
 
-def _meant_whole(
-    margin: Target, beside_percent: bool, total: float | None, sample_size: float
-) -> int | None:
-    """1 or 100, if a margin that adds up to neither looks more like a slip than like counts."""
-    totals = margin.added_up
-    # A population smaller than its sample is counted in thousands or millions, or not counted.
-    too_few = totals.sum() < sample_size
-    if totals.max() < 2:
-        return 1
-    for whole in (1, 100):
-        near = _near(margin, whole)
-        if near.mean() > 0.5 or (too_few and near.any()):
-            return whole
-    if too_few and beside_percent and ((totals > 50) & (totals < 200)).all():
-        return 100
-    small = total is None and sample_size <= 120 * len(totals)
-    return 100 if not small and (abs(totals - 100) <= 20).all() else None
+def _has_fractions(margin: Target) -> Mask:
+    return replace(margin, figures=margin.figures % 1).added_up > 0
 
 
-def _could_be_counts(margin: Target) -> bool:
-    """Whole numbers that add up to 100, or miss it by more than rounding them would.
-
-    In each of several groups they are percentages: as counts they would make the groups equal.
-    """
-    if len(margin.added_up) > 1 or (margin.figures % 1).any():
-        return False
-    miss = abs(margin.figures.sum() - 100)
-    return bool(miss == 0 or miss >= len(margin.figures) / 2)
-
-
-def _conditional(margin: Target) -> tuple[object, int] | None:
-    """The column of a crossed margin within whose levels it adds up to 1 or 100, and which."""
+def _check_count_of_population(margin: Target, units: Mapping[Target, Unit], rows: int) -> None:
+    """Counts that come to less than the sample need confirming, if they could be proportions."""
+    total = margin.figures.sum()
+    if total >= rows or margin.shared:
+        return
+    opening = f"Margin {margin.name!r} adds up to {number_text(total)}, less than the {rows} rows"
+    for other, unit in units.items():
+        if unit is not Unit.COUNT:
+            raise ValueError(
+                f"{opening}, while margin {other.name!r} holds proportions that add up to "
+                f"{number_text(other.added_up.max())}. Correct it if that is a slip; otherwise it "
+                f"may hold counts, or proportions to take with rescale=True. {_SAY_WHICH}"
+            )
     columns = columns_of(margin.key)
     for position, column in enumerate(columns if len(columns) > 1 else (), -len(columns)):
-        number: dict[object, int] = {}
+        number: dict[Hashable, int] = {}
         parts = [number.setdefault(level[position], len(number)) for level in margin.levels]
-        totals = np.bincount(parts, margin.figures).astype(float)
-        for whole in (1, 100):
-            if _near(margin, whole, totals).all():
-                return column, whole
-    return None
+        for whole in _OF_WHOLE:
+            if adds_up_to(replace(margin, group=np.array(parts)), whole).all():
+                raise ValueError(
+                    f"{opening}, and to {whole} within each level of {column!r}. For proportions "
+                    f"within those levels, pass by={column!r} and leave that column out of the "
+                    "margin's name. For counts, pass units='counts'."
+                )
