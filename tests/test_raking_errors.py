@@ -6,6 +6,7 @@ import polars as pl
 import pytest
 
 import maxent_cvx as mx
+from maxent_cvx import deadline
 
 GRID = {"row": list("aabb"), "column": list("xyxy"), "x": [1, 2, 3, 4]}
 EVEN = {"row": {"a": 2, "b": 2}}
@@ -33,17 +34,9 @@ def test_margins_with_different_totals(total):
     with pytest.raises(
         ValueError, match=rf"'row' adds up to {total} .*'column' to {more}\."
     ) as caught:
-        mx.rake(GRID, margins)
+        mx.rake(GRID, margins, units="counts")
     assert "rescale=True" in str(caught.value)
     assert "soft=" in str(caught.value)
-
-
-@pytest.mark.parametrize(
-    ("a", "b", "total"), [(0.4, 0.5, "0.9"), (0.51, 0.51, "1.02"), (45, 65, "110")]
-)
-def test_shares_that_rounding_cannot_explain(a, b, total):
-    with pytest.raises(ValueError, match=f"'g' adds up to {total}, .*rescale=True"):
-        mx.rake({"g": ["a", "b"] * 100}, {"g": {"a": a, "b": b}})
 
 
 def test_a_target_level_with_no_rows():
@@ -85,8 +78,9 @@ def test_overlapping_margins_that_disagree_name_the_level_and_both_figures():
     with pytest.raises(
         mx.InfeasibleError, match=r"about '.': a count of (52|48) against a count of 50"
     ):
-        mx.rake(GRID, margins)
-    assert mx.rake(GRID, margins, rescale=True).weights == pytest.approx([26, 26, 24, 24])
+        mx.rake(GRID, margins, units="counts")
+    fit = mx.rake(GRID, margins, units="counts", rescale=True)
+    assert fit.weights == pytest.approx([26, 26, 24, 24])
 
 
 def test_a_total_or_mean_out_of_reach_gives_the_range_in_its_own_unit():
@@ -118,7 +112,10 @@ def test_a_total_or_mean_out_of_reach_gives_the_range_in_its_own_unit():
         ({"margins": {"row": pl.DataFrame({"z": [1], "n": [1]})}}, "needs 'row' and one column"),
         ({"totals": {"x": {"a": 1}}}, "must be one number"),
         ({"totals": {"row": 1}}, "'row' must hold numbers"),
-        ({"margins": EVEN, "totals": {"x": 10}, "population": 8}, "scale of the totals"),
+        ({"margins": EVEN, "totals": {"x": 10}, "population": 8}, "population is 8"),
+        ({"totals": {"x": 10}}, "needs the size of the population"),
+        ({"means": pd.Series([2, 3], ["x", "x"])}, "'x' more than once"),
+        ({"margins": EVEN, "time_limit": 0}, "time_limit must be"),
         ({"margins": EVEN, "population": -1}, "population must be finite and positive"),
         ({"margins": EVEN, "ratio_bounds": (3, 1)}, "lower <= upper"),
         ({"margins": EVEN, "ratio_bounds": 3}, "must be a pair"),
@@ -131,7 +128,10 @@ def test_a_total_or_mean_out_of_reach_gives_the_range_in_its_own_unit():
         ({"means": {"x": {"z": 2}}, "by": "column"}, "groups in the data are 'x', 'y'"),
         ({"margins": EVEN, "by": [*"uvuv"]}, "'u' is not in the data"),
         ({"margins": EVEN, "by": "column", "population": {"x": 4, "y": 5}}, "in group 'y'"),
-        ({"margins": EVEN | {"column": {"x": 3, "y": 5}}, "by": "column"}, "'x' a size of 3"),
+        (
+            {"margins": EVEN | {"column": {"x": 3, "y": 5}}, "by": "column", "population": 8},
+            "'x' of 'column' a size of 3",
+        ),
     ],
 )
 def test_malformed_arguments(arguments, words):
@@ -139,30 +139,18 @@ def test_malformed_arguments(arguments, words):
         mx.rake(GRID, **arguments)
 
 
-LARGE_GRID = {"row": list("aabb") * 100, "column": list("xyxy") * 100}
+def test_the_time_limit_covers_reading_the_targets(monkeypatch):
+    clock = [0.0]
+    monkeypatch.setattr(deadline.time, "monotonic", lambda: clock[0])
 
+    class SlowTable(dict):
+        def items(self):
+            clock[0] += 60
+            return super().items()
 
-@pytest.mark.parametrize("y", [10, 90])
-def test_a_mistyped_percentage_beside_a_sound_margin_is_not_read_as_counts(y):
-    margins = {"row": {"a": 60, "b": 40}, "column": {"x": 55, "y": y}}
-    with pytest.raises(ValueError, match=rf"'column' adds up to {55 + y},.*'row' adds up to 100"):
-        mx.rake(LARGE_GRID, margins)
-    assert mx.rake(LARGE_GRID, margins, rescale=True).population == pytest.approx(400)
-    assert mx.rake(LARGE_GRID, margins, population=55 + y).population == pytest.approx(55 + y)
-
-
-@pytest.mark.parametrize("copies", [2, 100])
-def test_a_mistyped_percentage_in_one_group_does_not_set_the_sizes(copies):
-    data = {"state": list("aabbcc") * copies, "sex": list("fmfmfm") * copies}
-    table = {"a": {"f": 52, "m": 48}, "b": {"f": 49, "m": 51}, "c": {"f": 15, "m": 49}}
-    with pytest.raises(ValueError, match="'sex' adds up to 64 in one group"):
-        mx.rake(data, {"sex": table}, by="state")
-
-
-@pytest.mark.parametrize("whole", [1, 100])
-@pytest.mark.parametrize(("axis", "column"), [("index", "row"), ("columns", "column")])
-def test_a_crosstab_normalised_by_row_or_column_points_to_by(whole, axis, column):
-    known = pd.DataFrame(LARGE_GRID).iloc[[0, 0, 0, 1, 2, 3, 3, 3, 3]]
-    table = whole * pd.crosstab(known["row"].values, known["column"].values, normalize=axis)
-    with pytest.raises(ValueError, match=f"{whole} within each level of '{column}'.*by='{column}'"):
-        mx.rake(LARGE_GRID, {("row", "column"): table})
+    margins = {"row": SlowTable(a=2, b=2), "column": SlowTable(x=1, y=3)}
+    with pytest.raises(mx.ConvergenceError, match="time_limit"):
+        mx.rake(GRID, margins, time_limit=100)
+    fit = mx.rake(GRID, margins, time_limit=130)
+    clock[0] += 1000
+    assert fit.recalibrate([1, 1, 1, 1]).weights == pytest.approx([0.5, 1.5, 0.5, 1.5])

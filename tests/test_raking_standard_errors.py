@@ -46,8 +46,8 @@ def test_clusters_use_the_residuals_of_a_regression_on_the_targets():
     residuals = sm.WLS(df["y"], columns.drop(columns="sex_f"), df["base"]).fit().resid
     # The same label in another stratum is another cluster.
     sums = (fit.weights * residuals).groupby([df["stratum"], df["school"]]).sum()
-    se = np.sqrt((1 - 20 / 50) * 20 * sums.groupby("stratum").var().sum())
-    assert fit.total("y", "stratum", "school", 50).se == pytest.approx(se)
+    se = np.sqrt((1 - 20 / 250) * 20 * sums.groupby("stratum").var().sum())
+    assert fit.total("y", "stratum", "school", 250).se == pytest.approx(se)
     assert fit.total("x").se < 1e-8 * fit.total("x").value
 
 
@@ -59,7 +59,8 @@ def own_shares(df, *keys):
 
 @pytest.mark.parametrize("estimate", ["total", "mean", "subgroup"])
 @pytest.mark.parametrize(
-    "case", ["known", "estimated", "total", "by", "by known", "by margin", "ridge", "slack"]
+    "case",
+    ["known", "estimated", "total", "by", "by known", "by margin", "ridge", "slack", "two steps"],
 )
 def test_the_standard_error_is_that_of_the_derivative_in_the_base_weights(case, estimate):
     df = survey(24)
@@ -79,8 +80,12 @@ def test_the_standard_error_is_that_of_the_derivative_in_the_base_weights(case, 
             "soft": {"band": (mx.Squared(np.eye(3) + 0.3), 4), "x": (mx.Huber(1), 2)},
         },
         "slack": {"margins": shares, "within": {"band": 0.1}, "population": size},
+        "two steps": {
+            "means": {"x": total["x"] / size},
+            "base_weights": mx.rake(df, shares, base_weights="base", population=size),
+        },
     }[case]
-    fit = mx.rake(df, base_weights="base", **settings)
+    fit = mx.rake(df, **{"base_weights": "base"} | settings)
 
     inside = (df["x"] > 9.5) | (estimate != "subgroup")
     found = (fit.total if estimate == "total" else fit.mean)("y", where=inside)
@@ -122,6 +127,75 @@ def test_replicates_may_be_names_or_an_array_and_a_failure_names_its_replicate()
         fit.replicate_weights(np.ones((2, 3)))
 
 
+def test_replicates_that_may_be_factors_need_to_say_so():
+    df = survey(60).assign(base=lambda df: df["base"] / 10)
+    fit = mx.rake(df, SHARES, base_weights="base")
+    factors = np.random.default_rng(0).exponential(size=(60, 3))
+    whole = factors * df[["base"]].to_numpy()
+    expected = np.transpose([mx.rake(df, SHARES, base_weights=w).weights for w in whole.T])
+    assert_allclose(fit.replicate_weights(factors, factors=True), expected, rtol=1e-7)
+    assert_allclose(fit.replicate_weights(whole, factors=False), expected, rtol=1e-7)
+    assert_allclose(fit.replicate_weights(50 * whole), 50 * expected, rtol=1e-7)
+    for unclear in (factors, whole, factors > 0.7):
+        with pytest.raises(ValueError, match="factors=True"):
+            fit.replicate_weights(unclear)
+
+
+def test_factors_need_no_word_when_equal_base_weights_make_no_difference():
+    data, margins = {"g": list("aab"), "pw": [20] * 3}, {"g": {"a": 0.8, "b": 0.2}}
+    factors = [[0, 1], [2, 3], [1, 1]]
+    known = mx.rake(data, margins, base_weights="pw", population=10)
+    assert_allclose(known.replicate_weights(factors), [[0, 2], [8, 6], [2, 2]])
+    with pytest.raises(ValueError, match="factors=True"):
+        mx.rake(data, margins, base_weights="pw").replicate_weights(factors)
+
+
+def test_replicates_of_a_second_raking_repeat_the_first():
+    df, factors = survey(60), np.random.default_rng(0).exponential(size=(60, 1))
+
+    def twice(base):
+        return mx.rake(df, means={"x": 10.4}, base_weights=mx.rake(df, SHARES, base_weights=base))
+
+    found = twice("base").replicate_weights(factors, factors=True)
+    assert_allclose(found.iloc[:, 0], twice(df["base"] * factors[:, 0]).weights, rtol=1e-7)
+
+
+def test_clusters_taken_with_certainty_are_strata_for_the_next_stage():
+    df = survey(60).assign(base=10)
+    fit = mx.rake(df, SHARES, base_weights="base")
+    nested, flat = fit.mean("y", cluster="stratum", fpc=[2, 300]), fit.mean("y", "stratum", fpc=300)
+    assert (nested.se, nested.degrees_of_freedom) == pytest.approx((flat.se, 58))
+
+
+@pytest.mark.parametrize(
+    ("weighting", "witness"),
+    [
+        ({"base_weights": [10] * 60}, "base"),
+        ({"population": 600}, "raked"),
+        ({"base_weights": [0.1] * 60, "population": 600}, "raked"),
+    ],
+)
+@pytest.mark.parametrize("design", [{"cluster": "stratum", "fpc": 2}, {"fpc": 60}])
+def test_weights_that_show_a_missing_stage_are_refused(weighting, witness, design):
+    with pytest.raises(ValueError, match=f"The {witness} weights are 10 times"):
+        mx.rake(survey(60), SHARES, **weighting).mean("y", **design)
+
+
+def test_the_mean_of_one_cluster_has_no_standard_error():
+    df = survey(100)
+    found = mx.rake(df, SHARES).mean("y", cluster="school", where=df["school"] == 3)
+    assert np.isnan([found.se, *found.interval()]).all()
+    assert "one sampling unit" in found.summary()
+
+
+def test_an_interval_reaches_to_the_estimate_that_meets_a_relaxed_target():
+    data = {"g": list("aabb"), "y": [9, 11, -1, 1]}
+    found = mx.rake(data, {"g": {"a": 0.9, "b": 0.1}}, within={"g": 0.2}).mean("y")
+    assert (found.value, found.shift) == pytest.approx((7, 2))
+    low, high = found.interval()
+    assert high - 9 == pytest.approx(7 - low)
+
+
 def test_a_subgroup_may_leave_out_missing_outcomes():
     df = survey(40).assign(z=lambda df: df["y"].where(df["band"] > 0))
     fit = mx.rake(df, SHARES)
@@ -141,6 +215,10 @@ def test_a_subgroup_may_leave_out_missing_outcomes():
         ({"fpc": [-0.5] * 40}, "-0.5 in the sample"),
         ({"strata": [0] * 39 + [7]}, "only one sampling unit in stratum 7"),
         ({"cluster": [1] * 39 + [None]}, "cluster has 1 missing"),
+        ({"cluster": "band", "fpc": [9, 5]}, "5 in cluster 0, 1, 2, at stage 2"),
+        ({"cluster": "band", "fpc": [9, "base"]}, "'base' varies within cluster 0"),
+        ({"cluster": [[0] * 39 + [1]], "fpc": [9, 50]}, "one sampling unit in cluster 1, at stage"),
+        ({"cluster": "band", "fpc": [9, 50, 50]}, "lists 3 stages, but cluster lists 1"),
         ({"where": "band"}, "true or false"),
         ({"where": [False] * 40}, "no row"),
     ],

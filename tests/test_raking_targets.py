@@ -83,15 +83,9 @@ def test_counts_shares_and_percentages_agree(voters):
     assert_allclose(mx.rake(voters, scaled(1, total, 100)).weights, expected)
     assert_allclose(mx.rake(voters, scaled(1, 100, 1), population=total).weights, expected)
     assert_allclose(mx.rake(voters, scaled(100, 1, 100)).weights, expected / expected.mean())
-    assert_allclose(mx.rake(voters, margins, population=1).weights, expected / total)
+    assert_allclose(mx.rake(voters, margins, population=1, rescale=True).weights, expected / total)
     with_base = mx.rake(voters, scaled(1, 1, 1), base_weights="base")
     assert with_base.weights.sum() == pytest.approx(voters["base"].sum())
-
-
-def test_whole_numbers_that_add_up_to_100_are_counts_only_if_the_sample_fits_in_them():
-    margins = {"g": {"a": 80, "b": 20}}
-    assert_allclose(mx.rake({"g": ["a", "b"]}, margins).weights, [80, 20])
-    assert_allclose(mx.rake({"g": ["a", "b"] * 60}, margins).weights[:2], [1.6, 0.4])
 
 
 def test_a_crossed_margin_may_be_held_in_any_table(voters):
@@ -210,7 +204,7 @@ def test_rare_levels_are_not_merged():
 
 @pytest.mark.parametrize("figure", [0.333, 0.33, 0.334, 33, 100.1 / 3])
 def test_rounded_shares_are_rescaled_and_reported(figure):
-    fit = mx.rake({"g": list("aabc")}, {"g": dict.fromkeys("abc", figure)})
+    fit = mx.rake({"g": list("aabc")}, {"g": dict.fromkeys("abc", figure)}, population=4)
     assert_allclose(fit.weights, [2 / 3, 2 / 3, 4 / 3, 4 / 3])
     assert "rescaled" in fit.summary()
     assert "rescaled" not in mx.rake(PAIRS, {"g": {"a": 0.7, "b": 0.3}}).summary()
@@ -317,7 +311,7 @@ def test_one_table_serves_every_group_unless_it_is_overall():
     assert_allclose(mx.rake(data, margins, by="wave").weights, [0.5, 1.5, 0.75, 1.125, 1.125])
     each = mx.rake(data, margins, means={"x": {2: 4}}, by="wave")
     assert_allclose(each.weights, [0.5, 1.5, 0.75, 0.75, 1.5])
-    whole = mx.rake(data, margins, totals={"x": 22}, by="wave", overall="x")
+    whole = mx.rake(data, margins, totals={"x": 22}, by="wave", overall="x", population=5)
     assert_allclose(whole.weights, [0.5, 1.5, 0.75, 0.25, 2])
 
 
@@ -341,9 +335,7 @@ def test_the_report_gives_each_level_and_the_cost_of_weighting():
 def test_percentages_in_small_groups_leave_the_groups_their_sizes(shared):
     data = {"state": list("aabbbbbb"), "sex": list("fmfmmmmm")}
     table = {"f": 60, "m": 40}
-    fit = mx.rake(data, {"sex": table if shared else {"a": table, "b": table}}, by="state")
+    fit = mx.rake(
+        data, {"sex": table if shared else {"a": table, "b": table}}, by="state", units="percent"
+    )
     assert_allclose(fit.weights, [1.2, 0.8, 3.6, 0.48, 0.48, 0.48, 0.48, 0.48])
-
-
-def test_reading_100_as_counts_is_reported():
-    assert "read as counts" in mx.rake({"g": ["a", "b"]}, {"g": {"a": 80, "b": 20}}).summary()

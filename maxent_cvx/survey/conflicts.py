@@ -10,7 +10,6 @@ from ..errors import InfeasibleError
 from ..inputs import Array
 from ..tabular.categories import listing
 from .blocks import Outcomes, Stated
-from .cells import Positions
 from .entries import level_text
 from .limits import Limits
 from .overlaps import disagreement
@@ -96,19 +95,18 @@ def reworded(
         at_fault = f" The group(s) of {groups.name!r} at fault: {names}."
     if any(block.target.unit is Unit.TOTAL for block, _ in rows):
         remark = f" The weights add up to {sizes.sum():.7g}, which population= can change."
-    if error.attainable is not None:
+    outside = next(filter(None, (_outside_group(*row, sizes, groups) for row in rows)), "")
+    # The core's range for one row lets the group's size vary, so the group's own values say more.
+    if error.attainable is not None and not outside:
         (block, i), (low, high) = rows[0], np.multiply(error.attainable, sizes.sum())
         shift = np.broadcast_to(block.shift, block.totals.shape)[i]
         reach = (low + shift, high + shift)
         return _one_level(block, i, reach, error.ray, sizes, limits, remark + at_fault)
-    remark = next(
-        filter(None, (_outside_group(*row, sizes, groups.level_of_cell) for row in rows)), remark
-    )
     wishes = listing(rows, lambda row: _wish(row[0].target, row[1]))
     message = disagreement([named[name].target for name in error.constraints]) or (
         f"The targets for {listing(error.constraints)} cannot be met together by these rows"
-        f"{f' within {limits}' * bool(limits)}. These clash: {wishes}.{remark}{at_fault} "
-        f"{_remedy(limits)}"
+        f"{f' within {limits}' * bool(limits)}. These clash: {wishes}.{outside or remark}"
+        f"{at_fault} {_remedy(limits)}"
     )
     return InfeasibleError(message, error.ray, error.constraints, error.rows)
 
@@ -133,12 +131,12 @@ def _one_level(
     return InfeasibleError(message, ray, (target.name,), ((target.name, i),), (low, high))
 
 
-def _outside_group(block: Stated, i: int, sizes: Array, group_of_cell: Positions) -> str:
+def _outside_group(block: Stated, i: int, sizes: Array, groups: Target) -> str:
     """A remark if a group's total or mean needs an average that its values do not span."""
     target = block.target
     if target.values is None or target.group is None or not sizes[target.group[i]]:
         return ""
-    values = target.values[group_of_cell == target.group[i]]
+    values = target.values[groups.level_of_cell == target.group[i]]
     if values.min() <= (needed := block.totals[i] / sizes[target.group[i]]) <= values.max():
         return ""
     return (

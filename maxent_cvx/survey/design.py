@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ..inputs import Array, Mask, positive_number
-from ..tabular.categories import Categories, listing
+from ..tabular.categories import Categories, Codes, listing
 from ..tabular.frames import Frame, is_name
 from .cells import Positions, crossed
 from .entries import level_text
@@ -89,17 +89,21 @@ class Design:
             units = np.bincount(stage.unit_of_row, rows) > 0
             strata = np.bincount(stage.stratum_of_unit, units) > 0
             if (stage.sampled[strata] < 1).any():
-                return np.count_nonzero(units), np.count_nonzero(strata)
+                return int(units.sum()), int(strata.sum())
         return None
 
     def check_complete(self, design_weights: Array | None, population: float) -> None:
-        """Refuse clusters said to be observed whole, when the weights show sampling within them.
+        """Refuse a design whose last units the weights show to have been sampled in their turn.
 
         An fpc takes away a share of the variance, and only the later stages give their part back.
         """
         last = self.stages[-1]
         probabilities = last.probabilities[last.unit_of_row]
-        if len(last.stratum_of_unit) == len(probabilities) or not probabilities.any():
+        large = probabilities.max() > _SMALL_FRACTION
+        # Single rows hide a stage only if each was the one drawn from its unit, and that matters
+        # only where the fpc takes much away.
+        clustered = len(last.stratum_of_unit) < len(probabilities)
+        if not (probabilities.any() if clustered else large and len(self.stages) == 1):
             return
         # A stratum sampled with replacement loses nothing to a missing stage.
         implied = np.divide(1, probabilities, where=probabilities > 0, out=probabilities * 0)
@@ -112,7 +116,7 @@ class Design:
             if found.sum() * _WEIGHT_ROUNDING >= expected.sum():
                 return
         # Base weights that are absent, or scaled down, leave the population as the only witness.
-        if probabilities.all() and probabilities.max() > _SMALL_FRACTION:
+        if large and probabilities.all():
             from scipy.special import stdtrit
 
             units, strata = self.units_and_strata(probabilities > 0) or (2, 1)
@@ -125,10 +129,10 @@ class Design:
 
 def _missing_stage(weights: str, ratio: float) -> ValueError:
     return ValueError(
-        f"{weights} are {ratio:.3g} times those that cluster and fpc imply, so rows were sampled "
-        "within the clusters, and the standard error would leave out that stage. Give every stage, "
-        "as in cluster=['psu', 'ssu'], fpc=['N1', 'N2']; or leave out fpc, which errs on the safe "
-        "side. If the clusters were observed whole, end fpc with a fraction of 1: fpc=['N1', 1]."
+        f"{weights} are {ratio:.3g} times those that cluster and fpc imply, so a stage of sampling "
+        "is missing and the standard error would be too small. Give every stage, as in "
+        "cluster=['psu', 'ssu'], fpc=['N1', 'N2']; or leave out fpc, which errs on the safe side. "
+        "If the clusters were observed whole, end fpc with a fraction of 1: fpc=['N1', 1]."
     )
 
 
@@ -156,7 +160,7 @@ def _stage(
 ) -> Stage:
     """``labels`` holds the strata and clusters read so far, and gains this stage's."""
     n = len(frame)
-    keys = [(earlier[-1].unit_of_row, len(earlier[-1].stratum_of_unit))] if earlier else []
+    keys: list[tuple[Codes, int]] = [(s.unit_of_row, len(s.stratum_of_unit)) for s in earlier[-1:]]
     if strata is not None:
         labels.append(frame.categorical(strata, "strata"))
         keys.append((labels[-1].codes, len(labels[-1].levels)))

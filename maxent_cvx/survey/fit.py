@@ -22,6 +22,7 @@ from .cells import Positions
 from .design import Design
 from .replicates import whole_weights
 
+_RELAXED = "Meeting the relaxed targets would add about {:.3g}, so the interval reaches that far."
 _ONE_UNIT = "The subgroup lies in one sampling unit, so its mean has no standard error."
 
 
@@ -145,6 +146,8 @@ class RakeFit(Summarised):
         >>> fit.recalibrate([0, 1.5, 1.5]).weights.round(6)
         array([0., 6., 4.])
         """
+        if isinstance(base_weights, RakeFit):
+            raise TypeError("recalibrate takes weights. To rake a fit, pass it to rake instead.")
         return RakeFit(recalibrated(self._calibration, self._frame.base_weights(base_weights)))
 
     def replicate_weights(self, replicates: Any, *, factors: bool | None = None) -> Any:
@@ -190,22 +193,23 @@ class RakeFit(Summarised):
             size = float(weights @ inside)
             value /= size
             values = inside * (values - value) / size
-        se = math.sqrt(design.variance(influence(self._calibration, values)))
+        terms, shift = influence(self._calibration, values)
+        se = math.sqrt(design.variance(terms))
         name = kind if name_of(column) is None else f"{kind} of {name_of(column)}"
-        freedom, notes = math.inf, list(report.estimate_notes(self._calibration))
+        freedom, notes = math.inf, [_RELAXED.format(shift)] * bool(shift)
         if counted := design.units_and_strata(inside & (weights > 0)):
             units, strata = counted
             freedom = max(units - strata, 1)
             if units == 1 and kind == "Mean":
                 se = math.nan
                 notes.append(_ONE_UNIT)
-        return Estimate(value, se, name, freedom, tuple(notes))
+        return Estimate(value, se, name, freedom, tuple(notes), shift)
 
 
 def read_base(frame: Frame, base_weights: Any) -> tuple[Array | None, Calibration | None]:
     """The base weights, if any, and the calibration that gave them, if they are an earlier fit."""
     if isinstance(base_weights, RakeFit):
         return frame.base_weights(
-            base_weights.weights, "The earlier fit's"
+            base_weights.weights, "The earlier fit's column"
         ), base_weights._calibration
     return None if base_weights is None else frame.base_weights(base_weights), None

@@ -15,29 +15,46 @@ from .blocks import Stated
 from .calibration import Calibration
 from .targets import quotient
 
-
-def influence(calibration: Calibration, values: Array) -> Array:
-    """Terms whose sum has the sampling variance of ``weights @ values``."""
-    terms = _slopes_in_log_base(calibration, values)
-    if (earlier := calibration.earlier) is None:
-        return terms
-    # By the chain rule, the estimate varies like a total under the earlier weights.
-    return influence(earlier, quotient(terms, earlier.weights))
+_Grip = tuple[Mask, sparse.sparray]
 
 
-def _slopes_in_log_base(calibration: Calibration, values: Array) -> Array:
+def influence(calibration: Calibration, values: Array) -> tuple[Array, float]:
+    """Terms whose sum has the sampling variance of ``weights @ values``, and a shift.
+
+    The shift is how far that total would move if every relaxed target were met exactly.
+    """
     plan, weights = calibration.plan, calibration.weights
     base = np.where(weights > 0, calibration.base, 0.0)
     base /= base.sum()
     masses, mean = plan.cells.sums(base), base @ values
     sums = plan.cells.sums(base * (values - mean))
-    coefficients = _regression(calibration, masses, sums)
+    grips = [_grip(calibration, block) for block in calibration.blocks]
+    coefficients = _regression(calibration, masses, sums, grips)
     fitted = _scores(calibration, coefficients)
     intercept = mean - masses @ fitted
     terms = weights * (values - intercept - fitted[plan.cells.of_row])
     if plan.population.total is None or plan.population.shares is None:
         terms += _from_estimated_sizes(calibration, coefficients, intercept)
-    return terms
+    shift = _shift_to_targets(calibration, masses, sums)
+    if (earlier := calibration.earlier) is None:
+        return terms, shift
+    # By the chain rule, the estimate varies like a total under the earlier weights.
+    terms, earlier_shift = influence(earlier, quotient(terms, earlier.weights))
+    return terms, shift + earlier_shift
+
+
+def _shift_to_targets(calibration: Calibration, masses: Array, sums: Array) -> float:
+    """The regression estimator's correction: each target's miss, times its slope."""
+    blocks = calibration.blocks
+    if all(block.target.exact for block in blocks):
+        return 0.0
+    counts = [len(block.totals) for block in blocks]
+    firm = [(np.ones(m, dtype=bool), sparse.csr_array((m, m))) for m in counts]
+    reached = calibration.plan.cells.sums(calibration.weights)
+    return sum(
+        float(slopes @ (block.totals - block.shift - block.centred.sums(reached)))
+        for block, slopes in zip(blocks, _regression(calibration, masses, sums, firm), strict=True)
+    )
 
 
 def _scores(calibration: Calibration, coefficients: list[Array]) -> Array:
@@ -45,10 +62,12 @@ def _scores(calibration: Calibration, coefficients: list[Array]) -> Array:
     return sum((b.centred.scores(part) for b, part in pairs), np.zeros(len(calibration.cell_base)))
 
 
-def _regression(calibration: Calibration, masses: Array, sums: Array) -> list[Array]:
+def _regression(
+    calibration: Calibration, masses: Array, sums: Array, grips: list[_Grip]
+) -> list[Array]:
     """Weighted least squares over the cells, without forming the matrix of indicators."""
     targets, root = [block.centred for block in calibration.blocks], np.sqrt(masses)
-    held, ridges = zip(*(_grip(calibration, block) for block in calibration.blocks), strict=True)
+    held, ridges = zip(*grips, strict=True)
     ridge = sparse.block_diag(ridges, format="csr")
     ends = np.cumsum([len(target.levels) for target in targets])[:-1]
 
@@ -79,7 +98,7 @@ def _regression(calibration: Calibration, masses: Array, sums: Array) -> list[Ar
     return np.split(x * scale, ends)
 
 
-def _grip(calibration: Calibration, block: Stated) -> tuple[Mask, sparse.sparray]:
+def _grip(calibration: Calibration, block: Stated) -> _Grip:
     """The levels that stay put as the sample varies, and the root of a ridge on those that give."""
     target, solution = block.target, calibration.solution
     m, y = len(target.levels), np.atleast_1d(solution.multipliers[target.name])

@@ -69,15 +69,6 @@ def notes(calibration: Calibration) -> Iterator[str]:
         yield f"The targets for {listing(forced_by)} leave {zeros} row(s) with a weight of zero."
 
 
-def estimate_notes(calibration: Calibration) -> Iterator[str]:
-    """What a standard error from these weights leaves out."""
-    if relaxed := [target.name for target in calibration.plan.targets if not target.exact]:
-        yield (
-            f"The interval does not allow for any bias from missing the relaxed targets for "
-            f"{listing(relaxed)}."
-        )
-
-
 def _measured(calibration: Calibration, block: Stated, cell_weights: Array) -> Array:
     target = block.target
     sums = target.sums(cell_weights)

@@ -19,6 +19,8 @@ class Estimate(Summarised):
         What was estimated.
     degrees_of_freedom : float
         Of the t distribution behind `interval`. Infinite for the normal one.
+    shift : float
+        A correction that the value may or may not need. The interval holds in either case.
 
     Examples
     --------
@@ -32,6 +34,7 @@ class Estimate(Summarised):
     name: str = "estimate"
     degrees_of_freedom: float = math.inf
     notes: tuple[str, ...] = ()
+    shift: float = 0.0
 
     def __float__(self) -> float:
         return float(self.value)
@@ -43,7 +46,7 @@ class Estimate(Summarised):
         if positive_number(level, "level") >= 1:
             raise ValueError(f"level must lie between 0 and 1, such as 0.95, not {level:g}.")
         half = float(stdtrit(self.degrees_of_freedom, (1 + level) / 2)) * self.se
-        return self.value - half, self.value + half
+        return self.value + min(self.shift, 0) - half, self.value + max(self.shift, 0) + half
 
     def summary(self) -> Table:
         """The value, its standard error and the 95% interval."""
