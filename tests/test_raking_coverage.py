@@ -89,7 +89,7 @@ def test_an_earlier_fit_counts_in_the_variance():
 
 
 def test_a_subgroup_in_a_few_clusters():
-    """With the whole sample's degrees of freedom, these intervals would cover about 84%."""
+    """With the whole sample's degrees of freedom, these intervals would cover about 82%."""
     world = Villages(2000, village_sd=3)
     truth = world.y[world.columns["village"] % 10 == 0].mean()
 

@@ -181,6 +181,11 @@ def test_weights_that_show_a_missing_stage_are_refused(weighting, witness, desig
         mx.rake(survey(60), SHARES, **weighting).mean("y", **design)
 
 
+def test_a_short_list_of_labels_is_not_a_list_of_stages():
+    fit = mx.rake({"a": [1, 2, 4, 8], "b": list("uvuv")}, {"b": {"u": 2, "v": 2}})
+    assert fit.mean("a", cluster=list("aabb")).se == fit.mean("a", cluster=[0, 0, 1, 1]).se
+
+
 def test_the_mean_of_one_cluster_has_no_standard_error():
     df = survey(100)
     found = mx.rake(df, SHARES).mean("y", cluster="school", where=df["school"] == 3)

@@ -30,8 +30,10 @@ def levels_without_rows(targets: Sequence[Target], base: Array, sizes: Array) ->
     for target in targets:
         if target.values is not None or target.soft is not None:
             continue
+        if (sums := target.sums(base)).all():
+            continue
         least = (target.figures - (target.tolerance or 0)) * target.per_figure(sizes)
-        empty = np.flatnonzero((target.sums(base) == 0) & (least > 0))
+        empty = np.flatnonzero((sums == 0) & (least > 0))
         if empty.size:
             levels = all_of([target.levels[i] for i in empty], level_text)
             weightless = np.isin(empty, target.level_of_cell).any().item()

@@ -86,8 +86,10 @@ class Design:
     def units_and_strata(self, rows: Mask) -> tuple[int, int] | None:
         """How many of each hold these rows, at the first stage that sampled among them."""
         for stage in self.stages:
-            units = np.bincount(stage.unit_of_row, rows) > 0
-            strata = np.bincount(stage.stratum_of_unit, units) > 0
+            units = np.zeros(len(stage.stratum_of_unit), dtype=bool)
+            strata = np.zeros(len(stage.sampled), dtype=bool)
+            units[stage.unit_of_row[rows]] = True
+            strata[stage.stratum_of_unit[units]] = True
             if (stage.sampled[strata] < 1).any():
                 return int(units.sum()), int(strata.sum())
         return None
@@ -98,6 +100,8 @@ class Design:
         An fpc takes away a share of the variance, and only the later stages give their part back.
         """
         last = self.stages[-1]
+        if not last.sampled.any():
+            return
         probabilities = last.probabilities[last.unit_of_row]
         large = probabilities.max() > _SMALL_FRACTION
         # Single rows hide a stage only if each was the one drawn from its unit, and that matters
@@ -146,7 +150,8 @@ def _by_stage(frame: Frame, given: Any) -> list[Any]:
         return list(given)
     if isinstance(given, tuple) and given in frame.columns:
         return [given]
-    is_vector = len(given) == len(frame) and not any(name in frame.columns for name in given)
+    # Labels of clusters may happen to be names of columns, but stages never repeat a name.
+    is_vector = len(frame) == len(given) > len(set(given) & set(frame.columns))
     return [list(given)] if is_vector else list(given)
 
 

@@ -45,7 +45,7 @@ def settled(
     counts = [target for target in counts if target.exact] or counts
     if not rescale:
         for margin in stated:
-            if margin.unit in (Unit.SHARE, Unit.PERCENT):
+            if margin.unit in (Unit.SHARE, Unit.PERCENT) and margin.key in units:
                 _check_proportions(margin, evidence)
             elif total and margin in counts:
                 _check_counts(margin, evidence)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 from enum import StrEnum
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -69,17 +70,21 @@ class Target:
         """The figure that stands for a whole group, or None if the figures are absolute."""
         return _WHOLE.get(self.unit)
 
-    @property
+    @cached_property
     def added_up(self) -> Array:
         """What its figures add up to, in each group or overall."""
-        if self.group is None:
-            return self.figures.sum(keepdims=True)
-        return np.bincount(self.group, self.figures).astype(float)
+        return self.by_group(self.figures)
 
     @property
     def shares(self) -> Array:
         """A margin's figures as shares of their group, or of the whole."""
         return quotient(self.figures, self.added_up[0 if self.group is None else self.group])
+
+    def by_group(self, figures: Array) -> Array:
+        """Add up a figure for each level, in each group or overall."""
+        if self.group is None:
+            return figures.sum(keepdims=True)
+        return np.bincount(self.group, figures).astype(float)
 
     def sums(self, weights: Array) -> Array:
         """Each level's total under a weight for each cell."""

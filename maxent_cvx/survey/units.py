@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..inputs import Array, Mask
+from ..inputs import Array
 from ..tabular.categories import listing
 from .entries import number_text
 from .rounding import adds_up_to, differ
@@ -81,9 +81,10 @@ def with_units(
 def _unit_on_its_own(margin: Target) -> Unit | None:
     """The unit that its sums show, or None if that depends on the rest of the call."""
     filled = margin.added_up > 0
-    ones, hundreds = (adds_up_to(margin, whole)[filled] for whole in _OF_WHOLE)
-    if (ones & _has_fractions(margin)[filled]).any():
+    ones = adds_up_to(margin, 1)[filled]
+    if (ones & (margin.by_group(margin.figures % 1)[filled] > 0)).any():
         return Unit.SHARE if ones.all() else None
+    hundreds = adds_up_to(margin, 100)[filled]
     # Among many groups of counts, a few may well add up to 1 or 100.
     return None if max(ones.mean(), hundreds.mean()) > 0.5 else Unit.COUNT
 
@@ -134,10 +135,6 @@ def _group_sizes(counts: Sequence[Target], evidence: Evidence) -> Array | None:
         if margin.name == sizes.name:
             return figures_by_group(margin, sizes)
     return None
-
-
-def _has_fractions(margin: Target) -> Mask:
-    return replace(margin, figures=margin.figures % 1).added_up > 0
 
 
 def _check_count_of_population(margin: Target, units: Mapping[Target, Unit], rows: int) -> None:
