@@ -10,7 +10,7 @@ import numpy as np
 
 from ..display.tables import Summarised, Table
 from ..divergences import RelativeEntropy
-from ..inputs import Array, as_floats, frozen, shared_index
+from ..inputs import Array, as_floats, frozen, index_of, shared_index
 from ..posterior import Posterior
 from ..problem import BaseProblem
 from ..solution import Solution
@@ -62,7 +62,12 @@ class Blend(Summarised, Posterior):
             f"Blend: relative entropy {self.relative_entropy:.6g}, effective size "
             f"{self.effective_size:.6g} of {self.weights.size}"
         )
-        notes = dict.fromkeys(note for part in self.solutions for note in part.form.notes)
+        # A note describes one part, and is not true of the mixture.
+        notes = (
+            f"In part {position}: {note}"
+            for position, part in enumerate(self.solutions, 1)
+            for note in part.form.notes
+        )
         return Table(title, ("views", "share", "relative entropy"), tuple(rows), tuple(notes))
 
     __setstate__ = Solution.__setstate__
@@ -75,8 +80,8 @@ def blend(opinions: Any, confidence: Any) -> Blend:
     ----------
     opinions : Solution or Problem, or a sequence of them
         All on the same prior. Problems are solved.
-    confidence : float, sequence of float or dict
-        One for each opinion, adding up to one at most. For a single Problem, a dict gives the
+    confidence : float, sequence of float, dict or Series
+        One for each opinion, adding up to one at most. For a single Problem, labels give the
         probability that each named view holds, and views left out are certain. A view then
         holds whenever a less certain one does.
 
@@ -87,6 +92,11 @@ def blend(opinions: Any, confidence: Any) -> Blend:
     >>> mx.blend(bold, confidence=0.25).weights.round(6)
     array([0.4, 0.6])
     """
+    labels = index_of(confidence)
+    if labels is not None and list(labels) != list(range(len(labels))):
+        if not labels.is_unique:
+            raise ValueError(f"confidence repeats a label: {list(labels)}. Name each view once.")
+        confidence = confidence.to_dict()
     if isinstance(confidence, Mapping):
         opinions, confidence = _nested(opinions, confidence)
     parts = list(opinions) if isinstance(opinions, Sequence) else [opinions]
@@ -126,7 +136,10 @@ def _confidences(confidence: Any) -> Array:
 def _nested(problem: Any, confidence: Mapping[str, float]) -> tuple[list[Any], Array]:
     """For each distinct confidence, the views that are at least so certain, and their share."""
     if not isinstance(problem, BaseProblem):
-        raise TypeError("Confidences by name need the Problem, since subsets of it are solved.")
+        raise TypeError(
+            "Confidences by name need the Problem, since subsets of it are solved. For several "
+            "opinions, give a plain list in their order."
+        )
     if unknown := [name for name in confidence if name not in problem.constraints]:
         raise ValueError(f"No view is named {unknown[0]!r}; there are {list(problem.constraints)}.")
     chances = _confidences([confidence.get(name, 1.0) for name in problem.constraints])

@@ -10,19 +10,22 @@ import numpy as np
 
 from ..inputs import EPS, Array, frozen, shared_index
 from .drafts import Draft, Row, Stage
-from .statistic import Statistic, Variables
+from .free_mean import FreeMean, variance_row
+from .statistic import Statistic
+from .variables import Variables
 
 
 def variance(values: Any, mean: Any = None) -> Statistic:
-    """The posterior variance, with the mean held fixed.
+    """The posterior variance.
 
     Parameters
     ----------
     values : array_like of shape (k,) or (k, m)
         One entry, or one row, per scenario. Each column has its own target.
-    mean : float or array_like of shape (m,), optional
-        The posterior mean. By default it stays where the other constraints put it, and the
-        solution's ``notes`` give the value.
+    mean : float, array_like of shape (m,) or "free", optional
+        The posterior mean. "free" finds the mean with the least objective, and is the default in
+        a `ReverseProblem`. In a `Problem` the mean by default stays where the other constraints
+        put it. The solution's ``notes`` give the value.
 
     Examples
     --------
@@ -31,8 +34,7 @@ def variance(values: Any, mean: Any = None) -> Statistic:
     >>> mx.Problem().subject_to(v=mx.variance(r, mean=0.0) == 0.002).solve().weights.round(6)
     array([0.1, 0.8, 0.1])
     """
-    x = Variables.read(values, "The argument of variance()")
-    return Variance(x, None if mean is None else x.each(mean, "mean"))
+    return Variance.read(values, mean)
 
 
 def volatility(values: Any, mean: Any = None) -> Statistic:
@@ -48,8 +50,7 @@ def volatility(values: Any, mean: Any = None) -> Statistic:
     >>> round(calm.volatility(r), 6)
     0.05
     """
-    x = Variables.read(values, "The argument of volatility()")
-    return Volatility(x, None if mean is None else x.each(mean, "mean"))
+    return Volatility.read(values, mean)
 
 
 def correlation(x: Any, y: Any, *, means: Any = None, volatilities: Any = None) -> Statistic:
@@ -58,9 +59,11 @@ def correlation(x: Any, y: Any, *, means: Any = None, volatilities: Any = None) 
     Parameters
     ----------
     x, y : array_like of shape (k,)
-    means, volatilities : pair of float, optional
-        Their posterior values. By default they stay where the other constraints put them, views
-        on variance included, and the solution's ``notes`` give the values.
+    means : pair of float, optional
+        Their posterior means. By default they stay where the other constraints put them, and the
+        solution's ``notes`` give the values. A `ReverseProblem` needs them stated.
+    volatilities : pair of float, optional
+        Their posterior standard deviations, likewise. Views on variance count among the others.
 
     Examples
     --------
@@ -77,9 +80,13 @@ def correlation(x: Any, y: Any, *, means: Any = None, volatilities: Any = None) 
             "per scenario."
         )
     index = shared_index(first.index, second.index, "The second argument of correlation()")
-    names = (getattr(x, "name", None) or "x", getattr(y, "name", None) or "y")
-    labels = names if names[0] != names[1] else ("x", "y")
+    labels = (*(first.labels or ["x"]), *(second.labels or ["y"]))
     pair = Variables(frozen(np.vstack([first.rows, second.rows])), labels, index, False)
+    if isinstance(means, str) or isinstance(volatilities, str):
+        raise ValueError(
+            "correlation() takes two numbers for means and for volatilities. Only a view on "
+            'variance or volatility can leave its mean "free".'
+        )
     means = None if means is None else pair.each(means, "means")
     if volatilities is not None:
         volatilities = pair.each(volatilities, "volatilities")
@@ -91,20 +98,37 @@ def correlation(x: Any, y: Any, *, means: Any = None, volatilities: Any = None) 
 @dataclass(frozen=True, eq=False, repr=False)
 class Variance(Statistic):
     means: Array | None
+    free: bool
 
     limits = (0.0, np.inf)
 
-    def add_rows(self, stage: Stage, draft: Draft, lo: Array, hi: Array) -> None:
-        if stage is Stage.STATED and self.means is not None:
-            _deviations(self.x, self.means, draft)
-        elif stage is Stage.VARIANCES:
-            for i, deviation in enumerate(_deviations(self.x, self.means, draft)):
-                draft.require(Row(self.x.label("variance", i), deviation**2, lo[i], hi[i]))
+    @classmethod
+    def read(cls, values: Any, mean: Any) -> Variance:
+        x = Variables.read(values, f"The argument of {cls.__name__.lower()}()")
+        if not isinstance(mean, str):
+            return cls(x, None if mean is None else x.each(mean, "mean"), False)
+        if mean != "free":
+            raise ValueError(f'mean must be a number, one for each column or "free", not {mean!r}.')
+        return cls(x, None, True)
+
+    def add_rows(self, stage: Stage, draft: Draft) -> None:
+        bounds = self._variances(draft.lo, draft.hi)
+        stated = None if self.means is None else self.means[draft.column]
+        if self.free or (stated is None and draft.ledger.reversed):
+            if stage is Stage.STATED:
+                draft.search(FreeMean(draft, *bounds))
+        elif stage is Stage.VARIANCES or (stage is Stage.STATED and stated is not None):
+            mean = draft.fix(draft.label("mean"), draft.values, stated)
+            if stage is Stage.VARIANCES:
+                draft.require(variance_row(draft, mean, *bounds))
+
+    def _variances(self, lo: float, hi: float) -> tuple[float, float]:
+        return lo, hi
 
 
 class Volatility(Variance):
-    def add_rows(self, stage: Stage, draft: Draft, lo: Array, hi: Array) -> None:
-        super().add_rows(stage, draft, lo * np.abs(lo), hi * hi)
+    def _variances(self, lo: float, hi: float) -> tuple[float, float]:
+        return lo * abs(lo), hi * hi
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -115,21 +139,26 @@ class Correlation(Statistic):
 
     limits = (-1.0, 1.0)
 
-    def add_rows(self, stage: Stage, draft: Draft, lo: Array, hi: Array) -> None:
-        if stage is Stage.STATED and self.means is not None:
-            _deviations(self.pair, self.means, draft)
-        elif stage is Stage.VARIANCES:
-            _deviations(self.pair, self.means, draft)
-            if self.volatilities is not None:
-                self._standardised(draft)
-        elif stage is Stage.CORRELATIONS:
+    def add_rows(self, stage: Stage, draft: Draft) -> None:
+        if stage is Stage.CORRELATIONS:
             first, second = self._standardised(draft)
-            draft.require(Row("correlation", first * second, lo[0], hi[0]))
+            draft.require(Row("correlation", first * second, draft.lo, draft.hi))
+        elif stage is Stage.VARIANCES and self.volatilities is not None:
+            self._standardised(draft)
+        elif stage is Stage.VARIANCES or self.means is not None:
+            self._means(draft)
+
+    def _means(self, draft: Draft) -> list[float]:
+        stated = [None, None] if self.means is None else self.means
+        return [
+            draft.fix(self.pair.label("mean", i), values, stated[i])
+            for i, values in enumerate(self.pair.rows)
+        ]
 
     def _standardised(self, draft: Draft) -> list[Array]:
         scores = []
-        for i, deviation in enumerate(_deviations(self.pair, self.means, draft)):
-            label = self.pair.label("variance", i)
+        for i, mean in enumerate(self._means(draft)):
+            label, deviation = self.pair.label("variance", i), self.pair.rows[i] - mean
             stated = None if self.volatilities is None else self.volatilities[i] ** 2
             spread = math.sqrt(max(draft.fix(label, deviation**2, stated), 0))
             if spread <= 64 * EPS * np.abs(self.pair.rows[i]).max():
@@ -139,11 +168,3 @@ class Correlation(Statistic):
                 )
             scores.append(deviation / spread)
         return scores
-
-
-def _deviations(x: Variables, means: Array | None, draft: Draft) -> list[Array]:
-    """Fix each quantity's mean, and give its distances from it."""
-    return [
-        values - draft.fix(x.label("mean", i), values, None if means is None else means[i])
-        for i, values in enumerate(x.rows)
-    ]

@@ -1,20 +1,25 @@
-"""The linear rows of one view as they are collected, and the moments fixed so far."""
+"""The linear rows of each view as they are collected, and the moments fixed so far."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from enum import Enum, auto
-from functools import partial
-from typing import Any, NamedTuple
+from enum import IntEnum, auto
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from ..constraints import Constraint
-from ..inputs import Array, frozen
+from ..inputs import Array, Mask, frozen
+from ..problem import ReverseProblem
+
+if TYPE_CHECKING:
+    from .search import Unknown
 
 
-class Stage(Enum):
+class Stage(IntEnum):
     """The order of work. A moment is fixed at its value under the stages before."""
 
     STATED = auto()
@@ -31,6 +36,13 @@ class Row(NamedTuple):
     hi: float
 
 
+class Reference(NamedTuple):
+    """The weights from which unstated moments take their values, and where they came from."""
+
+    weights: Array
+    source: str
+
+
 def block(rows: Sequence[Row], index: Any = None) -> Constraint:
     """Some rows as one hard constraint."""
     labels, values, lo, hi = zip(*rows, strict=True)
@@ -38,47 +50,63 @@ def block(rows: Sequence[Row], index: Any = None) -> Constraint:
     return Constraint(stacked, np.array(lo), np.array(hi), False, labels, index)
 
 
+def softened(constraint: Constraint, view: Any) -> Constraint:
+    """These rows, as soft as the view is."""
+    return replace(constraint, distortion=view.distortion, sigma=view.sigma, radius=view.radius)
+
+
 class Ledger:
-    """The hard rows so far, so that no view fixes a moment twice or outside its bounds.
+    """The hard rows so far, so that no view fixes a moment twice or outside its bounds."""
 
-    ``reference`` gives the weights from which moments that are still free take their values.
-    """
-
-    reference: Callable[[], Array]
+    reference: Callable[[], Reference]
 
     def __init__(self, problem: Any) -> None:
+        self.problem, self.reversed = problem, isinstance(problem, ReverseProblem)
         self._rows: list[Row] = []
         for name, given in problem.constraints.items():
             hard = isinstance(given, Constraint) and given.distortion is None
             if hard and isinstance(given.rows, np.ndarray):
                 self._rows += map(partial(Row, name), given.rows, given.lo, given.hi)
 
+    @cached_property
+    def possible(self) -> Mask | slice:
+        """The scenarios to which the prior lets weight be given."""
+        return slice(None) if self.reversed else self.problem.prior > 0
+
     def record(self, name: str, row: Row) -> None:
         """Note a hard row of this constraint."""
         self._rows.append(row._replace(label=name))
 
-    def mean(self, values: Array) -> tuple[float, str | None]:
-        """The mean of these values, and the constraint that holds it exactly, if one does."""
+    def limits(self, values: Array) -> tuple[float, float, str | None]:
+        """Bounds on the mean of these values, and the constraint that holds it, if one does."""
         lo, hi = -np.inf, np.inf
         for row in self._rows:
             if (row.values[:16] == values[:16]).all() and (row.values == values).all():
                 if row.lo == row.hi:
-                    return float(row.lo), row.label
+                    return float(row.lo), float(row.hi), row.label
                 lo, hi = max(lo, row.lo), min(hi, row.hi)
-        return float(np.clip(self.reference() @ values, lo, hi)), None
+        return lo, hi, None
 
 
 class Draft:
-    """One view's rows: those for its target, which may be soft, and those that fix a moment."""
+    """The rows for one column of a view: its target, which may be soft, and what it fixes."""
 
-    def __init__(self, name: str, view: Any, ledger: Ledger) -> None:
-        self.name, self.view, self.ledger = name, view, ledger
+    def __init__(self, name: str, view: Any, column: int, ledger: Ledger) -> None:
+        self.name, self.view, self.column, self.ledger = name, view, column, ledger
+        self.values: Array = view.statistic.x.rows[column]
+        self.lo, self.hi = float(view.lo[column]), float(view.hi[column])
         self.targets: list[Row] = []
         self.fixed: list[Row] = []
+        self.unknown: Unknown | None = None
         self.notes: list[str] = []
-        self.needs_search = False
+        # What is fixed, under the reason for its value.
+        self.reasons: dict[str, list[str]] = defaultdict(list)
+        self.infers = False
         self._values: dict[str, float] = {}
-        self._sources: dict[str, list[str]] = {}
+
+    def label(self, word: str) -> str:
+        """The name of one of this column's rows."""
+        return str(self.view.statistic.x.label(word, self.column))
 
     def require(self, row: Row) -> None:
         """Add a row for the view's target."""
@@ -86,43 +114,119 @@ class Draft:
         if self.view.distortion is None:
             self.ledger.record(self.name, row)
 
+    def search(self, unknown: Unknown) -> None:
+        """Leave the rows until the best value of this unknown has been found."""
+        self.unknown = unknown
+
     def fix(self, label: str, values: Array, stated: float | None = None) -> float:
         """Hold the mean of ``values`` exactly, and say at what. A label is fixed only once."""
-        if label in self._values:
-            return self._values[label]
-        if stated is None:
-            value, holder = self.ledger.mean(values)
-            source = f"as {holder!r} requires" if holder else "its value without this view"
-        else:
-            value, holder, source = float(stated), None, "as stated"
+        if label not in self._values:
+            if stated is None:
+                self.infer(label, values, self._from_reference)
+            else:
+                self._hold(label, values, float(stated), "as stated")
+        return self._values[label]
+
+    def infer(
+        self, label: str, values: Array, choose: Callable[[Array], tuple[float, str]]
+    ) -> float:
+        """Hold a mean where another constraint does, or else at the value that ``choose`` gives."""
+        lo, hi, holder = self.ledger.limits(values)
         if holder is None:
-            self.fixed.append(Row(f"{label}, fixed", values, value, value))
-            self.ledger.record(self.name, self.fixed[-1])
-        self._sources.setdefault(source, []).append(f"the {label} fixed at {value:.6g}")
+            value, reason = choose(values)
+            self._hold(label, values, min(max(value, lo), hi), reason)
+            self.infers = True
+        else:
+            self._report(label, lo, f"as {holder!r} requires")
+        return self._values[label]
+
+    def _from_reference(self, values: Array) -> tuple[float, str]:
+        if self.ledger.reversed:
+            raise ValueError(
+                f"Constraint {self.name!r} sets a correlation in a ReverseProblem. Means and "
+                "variances held at their sample values would overstate the likelihood ratio, and "
+                "they cannot be left free. State them with means= and volatilities=."
+            )
+        weights, source = self.ledger.reference()
+        return float(weights @ values), source
+
+    def _hold(self, label: str, values: Array, value: float, reason: str) -> None:
+        self.fixed.append(Row(f"{label}, fixed", values, value, value))
+        self.ledger.record(self.name, self.fixed[-1])
+        self._report(label, value, reason)
+
+    def _report(self, label: str, value: float, reason: str) -> None:
+        self.reasons[reason].append(f"the {label} fixed at {value:.6g}")
         self._values[label] = value
-        return value
 
-    def snapshot(self) -> Draft:
-        """A draft with the rows so far, which later stages leave alone."""
-        draft = Draft(self.name, self.view, self.ledger)
-        draft.targets, draft.fixed = self.targets.copy(), self.fixed.copy()
-        draft.needs_search = self.needs_search
-        return draft
 
-    def remarks(self) -> list[str]:
-        """What was fixed, and anything else that a reader should know."""
-        parts = [f"{', '.join(items)}, {source}" for source, items in self._sources.items()]
-        return [f"{self.name!r} has {'; '.join(parts)}."] * bool(parts) + self.notes
+class Reading(Draft):
+    """Rows that some weights meet just when the view holds for them. Nothing unstated is fixed."""
 
-    def blocks(self) -> dict[str, Constraint]:
-        """A hard view is one block. A soft one keeps what it fixes in a second, hard block."""
-        rows, index = self.targets + self.fixed, self.view.statistic.x.index
-        if self.view.distortion is None:
-            return {self.name: block(rows, index)} if rows else {}
-        blocks = {self.name: self.softened(block(self.targets, index))} if self.targets else {}
-        return blocks | ({f"{self.name}.fixed": block(self.fixed, index)} if self.fixed else {})
+    def __init__(self, name: str, view: Any, column: int, ledger: Ledger, weights: Array) -> None:
+        super().__init__(name, view, column, ledger)
+        self.weights = weights
+        for stage in Stage:
+            view.statistic.add_rows(stage, self)
 
-    def softened(self, constraint: Constraint) -> Constraint:
-        """These rows, as soft as the view is."""
-        view = self.view
-        return replace(constraint, distortion=view.distortion, sigma=view.sigma, radius=view.radius)
+    def search(self, unknown: Unknown) -> None:
+        self.infers = True
+        self.require(unknown.target(unknown.value(self.weights)))
+
+    def infer(self, label: str, values: Array, choose: Any) -> float:
+        self.infers = True
+        return self._values.setdefault(label, float(self.weights @ values))
+
+    def accepted(self) -> Reading:
+        """The rows of a view that holds, widened so that rounding cannot make them bind."""
+        if self.infers:
+            for i, row in enumerate(self.targets):
+                if self.view.radius is None:
+                    value = float(self.weights @ row.values)
+                    self.targets[i] = row._replace(lo=min(row.lo, value), hi=max(row.hi, value))
+            what = repr(self.name)
+            if not self.view.statistic.x.scalar:
+                what = f"The {self.label(self.view.statistic.word)} in {what}"
+            self.notes.append(f"{what} already holds, so nothing more is fixed for it.")
+        return self
+
+
+def blocks(drafts: Iterable[Draft]) -> dict[str, Constraint]:
+    """A hard view is one block. A soft one keeps what it fixes in a second, hard block."""
+    found = {}
+    for name, columns in _by_view(drafts).items():
+        view = columns[0].view
+        x = view.statistic.x
+        targets = [row for draft in columns for row in draft.targets]
+        fixed = [row for draft in columns for row in draft.fixed]
+        if view.distortion is None:
+            targets, fixed = targets + fixed, []
+        if targets:
+            found[name] = softened(block(targets, x.index), view)
+            # A distortion with labelled weights is matched against the columns' own labels.
+            if view.distortion is not None and x.labels and len(targets) == len(x.labels) > 1:
+                found[name] = replace(found[name], labels=x.labels)
+        if fixed:
+            found[f"{name}.fixed"] = block(fixed, x.index)
+    return found
+
+
+def remarks(drafts: Iterable[Draft]) -> tuple[str, ...]:
+    """What each view fixed and why, and anything else that a reader should know."""
+    notes = []
+    for name, columns in _by_view(drafts).items():
+        reasons: dict[str, list[str]] = defaultdict(list)
+        for draft in columns:
+            for reason, items in draft.reasons.items():
+                reasons[reason] += items
+        parts = [f"{', '.join(items)}, {reason}" for reason, items in reasons.items()]
+        notes += [f"{name!r} has {'; '.join(parts)}."] * bool(parts)
+        notes += [note for draft in columns for note in draft.notes]
+    return tuple(dict.fromkeys(notes))
+
+
+def _by_view(drafts: Iterable[Draft]) -> dict[str, list[Draft]]:
+    groups = defaultdict(list)
+    for draft in sorted(drafts, key=lambda draft: draft.column):
+        groups[draft.name].append(draft)
+    return groups

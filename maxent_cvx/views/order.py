@@ -10,7 +10,7 @@ import numpy as np
 from ..constraints import Constraint
 from ..inputs import Array, frozen, positive_number, shared_index
 from ..moments import Moment
-from .statistic import Variables
+from .variables import Variables
 
 
 def ranking(*values: Any, margin: float = 0.0) -> Constraint:
@@ -39,8 +39,7 @@ def ranking(*values: Any, margin: float = 0.0) -> Constraint:
         x = Variables.read(given, what)
         index = shared_index(index, x.index, what)
         for label, row in zip(x.labels or [None] * len(x.rows), x.rows, strict=True):
-            name = getattr(given, "name", None) if x.scalar else label
-            names.append(len(rows) if name in (None, "") else name)
+            names.append(len(rows) if label is None else label)
             rows.append(row)
     if len(rows) < 2 or len({row.size for row in rows}) > 1:
         raise ValueError(

@@ -2,18 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Mapping
 from contextlib import suppress
 from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
+from .. import deadline
 from ..constraints import Constraint, Resolution
-from ..errors import ConvergenceError
+from ..errors import ConvergenceError, InfeasibleError
 from ..inputs import Array
-from .drafts import Draft, Ledger, Stage
-from .search import with_searched_tails
+from .drafts import Draft, Ledger, Reading, Reference, Stage, blocks, remarks
+from .search import settle
+from .selection import Outcome, Part, Parts, miss, needed
+
+# A moment fixed from weights that miss a bound by 1e-10 would contradict that bound.
+_REFERENCE_TOL = 1e-14
+_ADVICE = (
+    "To fix other values, state mean=, means= or volatilities=. A view on variance or volatility "
+    'also takes mean="free".'
+)
+
+
+class _ReferenceNeeded(Exception):
+    """A view has to fix a moment that nothing states."""
 
 
 def resolved(views: Mapping[str, Any], problem: Any) -> Resolution:
@@ -22,33 +35,130 @@ def resolved(views: Mapping[str, Any], problem: Any) -> Resolution:
     zero, quantities = np.zeros(1), {name: view.statistic.x for name, view in views.items()}
     probes = {n: Constraint(x.rows[:1], zero, zero, index=x.index) for n, x in quantities.items()}
     problem = problem.subject_to(**probes).replace(**dict.fromkeys(probes))
-    ledger = Ledger(problem)
-    drafts = [Draft(name, view, ledger) for name, view in views.items()]
-    for stage in Stage:
-        ledger.reference = cache(partial(_weights, problem, [d.snapshot() for d in drafts]))
-        for draft in drafts:
-            draft.view.statistic.add_rows(stage, draft, draft.view.lo, draft.view.hi)
-    drafts = _searched(problem, drafts)
-    return Resolution(_blocks(drafts), tuple(note for draft in drafts for note in draft.remarks()))
+    drafts = _Resolver(views, problem).drafts()
+    return Resolution(blocks(drafts), _notes(drafts))
 
 
-def _blocks(drafts: Iterable[Draft]) -> dict[str, Constraint]:
-    return {name: rows for draft in drafts for name, rows in draft.blocks().items()}
+def _notes(drafts: list[Draft]) -> tuple[str, ...]:
+    held = any(draft.infers and draft.unknown is None for draft in drafts if type(draft) is Draft)
+    return remarks(drafts) + (_ADVICE,) * held
 
 
-def _searched(problem: Any, drafts: list[Draft]) -> list[Draft]:
-    """The drafts, with the rows of those whose VaR had to be searched for."""
-    if not (tails := [draft for draft in drafts if draft.needs_search]):
+class _Resolver:
+    """The answers to a problem with only some of its parts imposed."""
+
+    def __init__(self, views: Mapping[str, Any], problem: Any) -> None:
+        self.views, self.problem = views, problem
+        self.plain = {
+            name: given
+            for name, given in problem.constraints.items()
+            if isinstance(given, Constraint) and isinstance(given.rows, np.ndarray)
+        }
+        self.parts = [Part(name) for name in self.plain]
+        for name, view in views.items():
+            columns = range(view.lo.size)
+            # A distortion ties the columns of a soft view together.
+            groups = [(i,) for i in columns] if view.distortion is None else [tuple(columns)]
+            self.parts += [Part(name, group) for group in groups]
+        self.may_infer = False
+        self._answers: dict[Hashable, tuple[float, Array]] = {}
+
+    def drafts(self) -> list[Draft]:
+        """The finished rows of every view."""
+        chosen = everything = frozenset(self.parts)
+        with suppress(_ReferenceNeeded):
+            return self._settled(*self._drafted(chosen))
+        self.may_infer = True
+        equalities = (
+            Part(name) for name, given in self.plain.items() if (given.lo == given.hi).any()
+        )
+        chosen = needed(everything, frozenset(equalities), cache(self._outcome))
+        drafts = self._settled(*self._drafted(chosen))
+        for part in self.parts:
+            if part.columns and part not in chosen:
+                weights = self._answer(*self._drafted(chosen))[1]
+                drafts += [reading.accepted() for reading in self._readings(part, weights)]
+        return sorted(drafts, key=lambda draft: list(self.views).index(draft.name))
+
+    def _drafted(self, chosen: Parts, last: Stage = Stage.CORRELATIONS) -> tuple[Any, list[Draft]]:
+        """The chosen plain constraints as a problem, and the chosen views up to some stage."""
+        problem = self.problem.replace(**{n: None for n in self.plain if Part(n) not in chosen})
+        ledger = Ledger(problem)
+        drafts = [
+            Draft(part.name, self.views[part.name], column, ledger)
+            for part in self.parts
+            if part in chosen
+            for column in part.columns
+        ]
+        for stage in list(Stage)[:last]:
+            ledger.reference = cache(partial(self._reference, chosen, stage))
+            for draft in drafts:
+                draft.view.statistic.add_rows(stage, draft)
+        return problem, drafts
+
+    def _reference(self, chosen: Parts, stage: Stage) -> Reference:
+        if not self.may_infer:
+            raise _ReferenceNeeded
+        problem, drafts = self._drafted(chosen, Stage(stage - 1))
+        imposed = [draft.name for draft in drafts if draft.targets or draft.unknown]
+        applied = [*map(repr, problem.constraints)] + [
+            repr(name) + " (in part)" * (imposed.count(name) < self.views[name].lo.size)
+            for name in dict.fromkeys(imposed)
+        ]
+        if any(draft.fixed and not draft.targets for draft in drafts):
+            applied.append(f"the {'stated' if stage is Stage.VARIANCES else 'fixed'} moments")
+        source = f"its value given only {', '.join(applied)}" if applied else (
+            "its value before any constraint is applied"
+        )  # fmt: skip
+        return Reference(self._answer(problem, drafts)[1], source)
+
+    def _settled(self, problem: Any, drafts: list[Draft]) -> list[Draft]:
+        """The drafts, with the rows of those whose VaR or mean had to be searched for."""
+        if unknowns := [draft.unknown for draft in drafts if draft.unknown]:
+            try:
+                settle(problem.subject_to(**blocks(drafts)), unknowns)
+            except InfeasibleError as error:
+                raise _with_notes(error, drafts) from None
         return drafts
-    found = with_searched_tails(problem.subject_to(**_blocks(drafts)), tails)
-    return [found.get(draft.name, draft) for draft in drafts]
+
+    def _answer(self, problem: Any, drafts: list[Draft]) -> tuple[float, Array]:
+        """The objective and the weights. Many choices of parts share their early stages."""
+        key = tuple(problem.constraints), *(
+            (draft.name, draft.column, bool(draft.targets), *(row[2:] for row in draft.fixed))
+            for draft in drafts
+            if draft.targets or draft.fixed or draft.unknown
+        )  # fmt: skip
+        if key not in self._answers:
+            problem = problem.subject_to(**blocks(self._settled(problem, drafts)))
+            try:
+                solution = problem.solve()
+            except InfeasibleError as error:
+                raise _with_notes(error, drafts) from None
+            if solution.y.any() and solution.solver == "NEWTON":
+                with suppress(ConvergenceError):
+                    solution = problem.solve(start=solution, tol=_REFERENCE_TOL, max_iter=50)
+                deadline.check()
+            self._answers[key] = solution.objective, np.asarray(solution.weights)
+        return self._answers[key]
+
+    def _outcome(self, chosen: Parts) -> Outcome | None:
+        try:
+            objective, weights = self._answer(*self._drafted(chosen))
+        except InfeasibleError:
+            return None
+        return Outcome(objective, cache(partial(self._miss, weights)))
+
+    def _miss(self, weights: Array, part: Part) -> float:
+        if not part.columns:
+            return miss(self.plain[part.name], weights)
+        return max(miss(rows, weights) for rows in blocks(self._readings(part, weights)).values())
+
+    def _readings(self, part: Part, weights: Array) -> list[Reading]:
+        view, ledger = self.views[part.name], Ledger(self.problem)
+        return [Reading(part.name, view, column, ledger, weights) for column in part.columns]
 
 
-def _weights(problem: Any, drafts: list[Draft]) -> Array:
-    problem = problem.subject_to(**_blocks(_searched(problem, drafts)))
-    solution = problem.solve()
-    # A moment fixed from weights that miss a bound by 1e-10 would contradict that bound.
-    if solution.y.any() and not solution.form.extras:
-        with suppress(ConvergenceError):
-            solution = problem.solve(start=solution, tol=1e-14, max_iter=50)
-    return np.asarray(solution.weights)
+def _with_notes(error: InfeasibleError, drafts: list[Draft]) -> InfeasibleError:
+    """The error, with what the views had fixed."""
+    error.args = (" ".join([str(error), *_notes(drafts)]),)
+    return error

@@ -1,172 +1,379 @@
-"""Find the VaR that makes a view on CVaR cheapest.
+"""Find the VaRs and free means that make the views cheapest, by branch and bound.
 
-With the VaR held at a scenario's loss, the view is three linear rows. The cost of those rows is
-not convex in the VaR, but the multipliers of one solve bound it from below at every scenario at
-once. Trying the scenario with the lowest bound, until no bound is below the best cost, gives the
-global minimum in a few solves.
+With its unknown at one value a view is a few linear rows, but their cost is not convex in that
+value. Over an interval of values the view implies looser rows. Solving with those bounds the cost
+of a whole box of values from below, or proves that none of them can be met. Boxes are split until
+none can beat the best point that has been tried.
 """
 
 from __future__ import annotations
 
+import heapq
 import math
-from collections.abc import Sequence
-from typing import Any
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from itertools import count
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..constraints import Constraint
-from ..distortions import Norm
+from .. import deadline
+from ..errors import ConvergenceError, InfeasibleError
 from ..inputs import Array
-from ..problem import ReverseProblem
 from ..solution import Solution
-from .drafts import Draft, Row, block
+from .drafts import Draft, Row, block, softened
 
-# Trials are soft, so that a VaR that cannot be met still gives a bound. This is the charge, in
-# nats, for a unit of misplaced probability: far above any multiplier of a target that can be met.
-_ELASTIC = 1e4
-_MOST_TRIALS = 200
-_MOST_ROUNDS = 10
+# The relative gap at which a box is closed: the default tolerance of a certificate.
+_GAP = 1e-9
+# A search that has not closed by now is growing exponentially with the number of unknowns.
+MOST_SOLVES = 10_000
+
+Interval = tuple[float, float]
+Box = tuple[Interval, ...]
+Point = tuple[float, ...]
+# An unknown's rows, by the suffix of their block's name. Those under FIXED are always hard.
+Rows = dict[str, list[Row]]
+FIXED = ".fixed"
 
 
-def cvar_row(loss: Array, level: float, var: float, lo: float, hi: float) -> Row:
-    """The row whose mean is the CVaR, for any weights under which ``var`` is the VaR."""
-    return Row(f"CVaR with VaR {var:.6g}", var + np.maximum(loss - var, 0) / (1 - level), lo, hi)
+class Fit(NamedTuple):
+    """One unknown's share of a solve: its interval, and its rows with their multipliers."""
+
+    solution: Solution
+    weights: Array
+    interval: Interval
+    rows: list[Row]
+    y: Array
 
 
-def with_searched_tails(problem: Any, drafts: Sequence[Draft]) -> dict[str, Draft]:
-    """Finish these views, by name. Several take turns until none can improve."""
-    tails = [_Tail(draft, problem) for draft in drafts]
-    settled = 0
-    for tail in tails * _MOST_ROUNDS:
-        others = {
-            name: rows
-            for other in tails
-            if other is not tail and other.choice is not None
-            for name, rows in other.elastic(other.choice).items()
+class Unknown(ABC):
+    """A value that one column of a view needs in order to be linear."""
+
+    # What it is called, and the argument that states it.
+    noun: str
+    argument: str
+    # Whether it varies continuously, and if so its natural scale.
+    continuous: bool
+    unit: float
+
+    def __init__(self, draft: Draft) -> None:
+        self.draft = draft
+
+    @abstractmethod
+    def value(self, weights: Array) -> float:
+        """Its value under some weights."""
+
+    @abstractmethod
+    def target(self, value: float) -> Row:
+        """The row whose mean is the statistic, for any weights that give it this value."""
+
+    @abstractmethod
+    def span(self, weights: Array) -> Interval:
+        """Prepare a search from the weights without the view, and give the values to cover."""
+
+    @abstractmethod
+    def rows(self, interval: Interval, best: Fit | None) -> Rows:
+        """Rows that the view implies over an interval. At a point they are the view itself."""
+
+    @abstractmethod
+    def halves(self, interval: Interval, fit: Fit | None, best: Fit | None) -> list[Interval]:
+        """Two intervals that cover this one, or none if it is too narrow to split."""
+
+    @abstractmethod
+    def finish(self, value: float) -> None:
+        """Write the view's rows, and its note, into the draft."""
+
+    def narrowed(self, interval: Interval, fit: Fit, cutoff: float) -> Interval | None:
+        """Drop values at which the multipliers show the cost to be ``cutoff`` or more."""
+        return interval
+
+    def promising(self, fit: Fit, cutoff: float) -> float | None:
+        """For the only unknown, the value to try next. It is NaN if none can beat ``cutoff``."""
+        return None
+
+    def drift(self, fit: Fit) -> float:
+        """For a continuous unknown, a step towards a stationary point, and zero there."""
+        return 0.0
+
+    def error(self, fit: Fit) -> float:
+        """By how much more the statistic misses its target than the looser rows do."""
+        exact = self.target(self.value(fit.weights))
+        mean = float(exact.values @ fit.weights)
+        allowed = 0.0
+        if self.draft.view.distortion is not None:
+            allowed = max(_outside(row, row.values @ fit.weights) for row in fit.rows)
+        spread = math.sqrt((exact.values - mean) ** 2 @ fit.weights)
+        return max(_outside(exact, mean) - allowed, 0) / (spread + 1e-100)
+
+
+def _outside(row: Row, mean: float) -> float:
+    return max(row.lo - mean, mean - row.hi, 0)
+
+
+def settle(problem: Any, unknowns: Sequence[Unknown]) -> None:
+    """Finish the drafts of these unknowns at their best values. ``problem`` holds all the rest."""
+    # An order that depends on neither names nor positions breaks ties the same way each time.
+    if len(unknowns) > 1:
+        unknowns = sorted(unknowns, key=_content)
+    search = _Search(problem, unknowns)
+    search.run()
+    if search.best is None:
+        raise _conflict(problem, unknowns, search.blamed)
+    for unknown, value in zip(unknowns, search.final_values(), strict=True):
+        unknown.finish(value)
+
+
+def _content(unknown: Unknown) -> tuple[Any, ...]:
+    view = unknown.draft.view
+    return view.statistic.x.rows[0].tobytes(), repr(view), unknown.draft.name, unknown.draft.column
+
+
+class _Abandoned(Exception):
+    """A local step led to values at which there is no answer."""
+
+
+class _Search:
+    """The state of one branch and bound. ``best`` has a `Fit` for each unknown."""
+
+    def __init__(self, problem: Any, unknowns: Sequence[Unknown]) -> None:
+        self.problem, self.unknowns = problem, unknowns
+        self.best: list[Fit] | None = None
+        self.cost, self.gap = math.inf, _GAP
+        # The constraints that some proof of infeasibility has used.
+        self.blamed: set[str] = set()
+        self.solves = 0
+        self._tried: dict[Point, bool] = {}
+        self._starts: dict[Any, Array] = {}
+
+    @property
+    def cutoff(self) -> float:
+        """The bound at which a box cannot improve on the best point."""
+        return self.cost - self.gap * (1 + abs(self.cost)) if self.best else math.inf
+
+    def run(self, *, any_answer: bool = False) -> None:
+        """Close every box, or stop at the first answer. Raise if neither can be done."""
+        free = self.problem.solve()
+        weights = np.asarray(free.weights)
+        # A CVXPY solver's objective is accurate to about the square of its residuals.
+        self.gap = max(_GAP, 100 * free.certificate.tol**2)
+        self.spans = box = tuple(unknown.span(weights) for unknown in self.unknowns)
+        fits = [Fit(free, weights, interval, [], np.empty(0)) for interval in box]
+        ticket, undecided = count(), math.inf
+        boxes: list[tuple[float, int, Box, list[Fit] | None]] = [(-math.inf, 0, box, fits)]
+        while boxes and boxes[0][0] < self.cutoff and not (any_answer and self.best):
+            bound, _, box, known = heapq.heappop(boxes)
+            if self.solves > MOST_SOLVES:
+                raise self._unproved(f"took more than {MOST_SOLVES:,} solves", bound)
+            bound, smaller = self._explored(box, bound, known)
+            if smaller is None:
+                undecided = min(undecided, bound)
+            for part in smaller or ():
+                heapq.heappush(boxes, (bound, -next(ticket), part, None))
+        if undecided < self.cutoff and not (any_answer and self.best):
+            raise self._unproved("met values that could be neither solved nor ruled out", undecided)
+
+    def final_values(self) -> Point:
+        """The values that the best weights themselves give, so that the notes describe them."""
+        assert self.best is not None
+        return tuple(u.value(fit.weights) for u, fit in zip(self.unknowns, self.best, strict=True))
+
+    def _explored(
+        self, box: Box, bound: float, fits: list[Fit] | None
+    ) -> tuple[float, list[Box] | None]:
+        """A bound for the box, and the boxes that replace it: None if it stays undecided."""
+        if all(lo == hi for lo, hi in box):
+            point = tuple(lo for lo, _ in box)
+            self._attempt(point)
+            return bound, [] if self._tried[point] else None
+        try:
+            fits = fits or self._solved(box)
+        except ConvergenceError:
+            deadline.check()
+            return bound, self._split(box, None)
+        if fits is None:
+            return math.inf, []
+        bound = max(bound, fits[0].solution.objective - self._double_charge(box, fits))
+        if bound < self.cutoff:
+            pairs = zip(self.unknowns, fits, box, strict=True)
+            if self._improve(tuple(min(max(u.value(f.weights), a), b) for u, f, (a, b) in pairs)):
+                return math.inf, []
+        if bound >= self.cutoff:
+            return bound, []
+        narrow = []
+        for unknown, fit, interval in zip(self.unknowns, fits, box, strict=True):
+            cutoff = self.cutoff + self._double_charge(box, fits)
+            if (kept := unknown.narrowed(interval, fit, cutoff)) is None:
+                return bound, []
+            narrow.append(kept)
+        return bound, self._split(tuple(narrow), fits)
+
+    def _double_charge(self, box: Box, fits: list[Fit]) -> float:
+        """What a view with two soft blocks pays twice, if its distortion is not zero at zero."""
+        return sum(
+            view.sigma * view.distortion.value(np.zeros(1))
+            for unknown, fit in zip(self.unknowns, fits, strict=True)
+            if (view := unknown.draft.view).sigma and not unknown.continuous and len(fit.rows) > 3
+        )
+
+    def _split(self, box: Box, fits: list[Fit] | None) -> list[Box] | None:
+        """Halve the interval whose rows were loosest, or failing that the widest."""
+        if all(lo == hi for lo, hi in box):
+            return [box]
+
+        def need(i: int) -> float:
+            (lo, hi), (least, most) = box[i], self.spans[i]
+            error = self.unknowns[i].error(fits[i]) if fits and len(box) > 1 else 0.0
+            return error + _GAP * (hi - lo) / (most - least)
+
+        for i in sorted((i for i, (lo, hi) in enumerate(box) if lo < hi), key=need, reverse=True):
+            fit, best = fits[i] if fits else None, self.best[i] if self.best else None
+            if halves := self.unknowns[i].halves(box[i], fit, best):
+                return [(*box[:i], half, *box[i + 1 :]) for half in halves]
+        return None
+
+    def _improve(self, point: Point) -> bool:
+        """Try a point, and follow where it leads. True if that has ruled out every other."""
+        before = self.cutoff
+        fits = self._attempt(point)
+        if self.cost < before:
+            self._polish()
+        while fits and len(fits) == 1:
+            value = self.unknowns[0].promising(fits[0], self.cutoff)
+            if value is None or math.isnan(value):
+                return value is not None
+            fits = self._attempt((value,))
+        return False
+
+    def _polish(self) -> None:
+        """Move the free means to a stationary point: a small gap alone leaves them rough."""
+        assert self.best is not None
+        start = np.array([fit.interval[0] for fit in self.best])
+        moving = [i for i, u in enumerate(self.unknowns) if u.continuous]
+        moving = [i for i in moving if self.spans[i][0] < self.spans[i][1]]
+        if not moving:
+            return
+        from scipy.optimize import root
+
+        units = np.array([self.unknowns[i].unit for i in moving])
+        latest = self.best
+
+        def drifts(steps: Array) -> Array:
+            nonlocal latest
+            point = start.copy()
+            point[moving] += (steps - 1) * units
+            if (fits := self._solved(tuple((c, c) for c in point.tolist()))) is None:
+                raise _Abandoned
+            latest = fits
+            self._offer(fits)
+            found = np.array([self.unknowns[i].drift(fits[i]) for i in moving])
+            if np.abs(found).max() < _GAP:
+                raise _Abandoned
+            return found
+
+        with suppress(_Abandoned, ConvergenceError):
+            options = {"eps": 1e-8, "xtol": 1e-10, "maxfev": 30 + 3 * len(moving), "factor": 0.5}
+            root(drifts, np.ones(len(moving)), options=options)
+        deadline.check()
+        if latest[0].solution.objective - self.cost <= self.cost - self.cutoff:
+            self.best = latest
+
+    def _attempt(self, point: Point) -> list[Fit] | None:
+        """Solve at a new point, and note whether that gave a verdict on it."""
+        if point in self._tried:
+            return None
+        try:
+            fits = self._solved(tuple((value, value) for value in point))
+        except ConvergenceError:
+            deadline.check()
+            self._tried[point] = False
+            return None
+        self._tried[point] = True
+        if fits:
+            self._offer(fits)
+        return fits
+
+    def _offer(self, fits: list[Fit]) -> None:
+        if fits[0].solution.objective < self.cost:
+            self.best, self.cost = fits, fits[0].solution.objective
+
+    def _solved(self, box: Box) -> list[Fit] | None:
+        """Solve with each unknown's rows for its interval. None is a proof of infeasibility."""
+        deadline.check()
+        self.solves += 1
+        rows: dict[str, list[Row]] = defaultdict(list)
+        owners, soft, places = {}, {}, []
+        for i, (unknown, interval) in enumerate(zip(self.unknowns, box, strict=True)):
+            draft, own = unknown.draft, []
+            for suffix, part in unknown.rows(interval, self.best[i] if self.best else None).items():
+                name = f"{draft.name}.search{suffix}"
+                owners[name] = draft.name
+                soft[name] = None if suffix == FIXED else draft.view
+                own += [(name, len(rows[name]) + j) for j in range(len(part))]
+                rows[name] += part
+            places.append(own)
+        blocks = {name: block(part) for name, part in rows.items()}
+        blocks |= {
+            name: softened(blocks[name], view) for name, view in soft.items() if view is not None
         }
-        settled = 1 if tail.improve(problem.subject_to(**others)) else settled + 1
-        if settled == len(tails):
-            break
-    return {tail.draft.name: tail.finished() for tail in tails}
-
-
-class _Tail:
-    """One view on CVaR. Its candidates for the VaR are the distinct losses, in order."""
-
-    def __init__(self, draft: Draft, problem: Any) -> None:
-        self.draft, view = draft, draft.view
-        if isinstance(problem, ReverseProblem) or view.radius is not None:
-            raise ValueError(
-                f"The VaR of {draft.name!r} cannot be searched for in a ReverseProblem or with "
-                ".within. State it with var=, or give a tolerance with .between."
-            )
-        self.loss, self.level = view.statistic.x.rows[0], view.statistic.level
-        self.lo, self.hi = float(view.lo[0]), float(view.hi[0])
-        self.order = np.argsort(self.loss)
-        ascending = self.loss[self.order]
-        self.starts = np.flatnonzero(np.diff(ascending, prepend=-np.inf))
-        self.candidates = ascending[self.starts]
-        low, high = self.candidates[[self.candidates.size // 4, 3 * self.candidates.size // 4]]
-        self.spread = float(high - low) or 1.0
-        self.choice: int | None = None
-
-    def rows(self, candidate: int) -> list[Row]:
-        var = float(self.candidates[candidate])
+        shape = tuple((name, len(part)) for name, part in rows.items())
+        try:
+            solution = self.problem.subject_to(**blocks).solve(start=self._starts.get(shape))
+        except InfeasibleError as error:
+            self.blamed |= {owners.get(name, name) for name in error.constraints}
+            return None
+        self._starts[shape] = solution.y
+        weights, y = np.asarray(solution.weights), solution.multipliers
         return [
-            cvar_row(self.loss, self.level, var, self.lo, self.hi),
-            Row(f"P(x < {var:.6g})", self.loss < var, -np.inf, self.level),
-            Row(f"P(x <= {var:.6g})", self.loss <= var, self.level, np.inf),
+            Fit(
+                solution,
+                weights,
+                interval,
+                [rows[n][j] for n, j in own],
+                np.array([y[n][j] for n, j in own]),
+            )
+            for interval, own in zip(box, places, strict=True)
         ]
 
-    def elastic(self, candidate: int) -> dict[str, Constraint]:
-        target, *fixed = self.rows(candidate)
-        name, soft = self.draft.name, self.draft.softened(block([target]))
-        if soft.distortion is None:
-            soft = soft.soft(Norm(1), _ELASTIC * (1 - self.level) / self.spread)
-        return {name: soft, f"{name}.fixed": block(fixed).soft(Norm(1), _ELASTIC)}
-
-    def finished(self) -> Draft:
-        assert self.choice is not None
-        draft = Draft(self.draft.name, self.draft.view, self.draft.ledger)
-        target, *draft.fixed = self.rows(self.choice)
-        draft.targets.append(target)
-        draft.notes.append(
-            f"{draft.name!r} has the VaR fixed at {self.candidates[self.choice]:.6g}, found by a "
-            "search over the scenarios."
+    def _unproved(self, why: str, bound: float) -> ConvergenceError:
+        found = "No answer was found, and the views were not proved infeasible."
+        if self.best:
+            found = (
+                f"The best objective found is {self.cost:.9g}; the least is {bound:.9g} or more."
+            )
+        names = _listed(unknown.draft.name for unknown in self.unknowns)
+        arguments = " or ".join(dict.fromkeys(f"{u.argument}=" for u in self.unknowns))
+        return ConvergenceError(
+            f"The search for what {names} leave free {why}. {found} State {arguments} for some.",
+            self.best[0].weights if self.best else None,
+            details={"status": why, "solves": self.solves},
         )
-        return draft
-
-    def improve(self, problem: Any) -> bool:
-        """Choose the best candidate given everything in ``problem``. Say whether it changed."""
-        free = problem.solve()
-        bounds = free.objective + self._least_costs(free.log_weights, 0.0)
-        # Once met, the view's cost is under this ceiling, but for other soft constraints.
-        ceiling = free.objective + free.form.divergence.ceiling + 1
-        if self.draft.view.distortion is None:
-            # A CVaR is never below its VaR.
-            bounds[1:][self.candidates[1:] > self.hi] = np.inf
-        before, best, start = self.choice, (True, math.inf), None
-        candidate = int(bounds.argmin()) if before is None else before
-        for _ in range(_MOST_TRIALS):
-            rows = self.elastic(candidate)
-            trial = problem.subject_to(**rows).solve(start=None if free.form.extras else start)
-            slack = trial.certificate.tol * (1 + abs(trial.objective)) / 100
-            missed = self._missed(trial)
-            if (missed, trial.objective + slack) < best:
-                self.choice, best = candidate, (missed, trial.objective)
-                start = None if missed else trial
-            np.maximum(bounds, self._bounds(trial, rows), out=bounds)
-            bounds[candidate] = np.inf
-            candidate = int(bounds.argmin())
-            if bounds[candidate] >= (max(best[1], ceiling) if best[0] else best[1]) - slack:
-                break
-        return self.choice != before
-
-    def _missed(self, trial: Solution) -> bool:
-        """Whether the trial gave up on rows that must hold. They are its last three."""
-        hard = slice(-3 if self.draft.view.distortion is None else -2, None)
-        low, high = trial.form.room(trial.row_means)
-        miss = np.maximum(low, -high)[hard]
-        return bool((miss > 10 * trial.certificate.tol * trial.row_scales[hard]).any())
-
-    def _bounds(self, trial: Solution, rows: dict[str, Constraint]) -> Array:
-        """A lower bound on the objective at every candidate, from a solve at one.
-
-        Take the trial's tilt by these rows out of its weights, to leave u. By the Pythagorean
-        inequality, the rest of the objective at any w exceeds the trial's by I(w; u) or more.
-        The charge on the CVaR lies above its tangent.
-        """
-        A, y = np.vstack([given.rows for given in rows.values()]), trial.y[-3:]
-        moments = A @ trial.weights
-        untilted = trial.log_weights + (y @ A - y @ moments)
-        rest = trial.objective - y[1:] @ (moments[1:] - self.level)
-        bounds: Array = rest + y[0] * (self.candidates - moments[0])
-        return bounds + self._least_costs(untilted, y[0] / (1 - self.level))
-
-    def _least_costs(self, log_u: Array, rate: float) -> Array:
-        """For each c, the least ``I(w; u) + rate * E max(loss - c, 0)`` with the VaR at c."""
-        at = np.logaddexp.reduceat(log_u[self.order], self.starts)
-        up_to = _log_cumsum(at)
-        tilt = rate * (self.candidates - self.candidates[self.candidates.size // 2])
-        onwards = _log_cumsum((at - tilt)[::-1])[::-1]
-        below, above = np.append(-np.inf, up_to[:-1]), np.append(onwards[1:], -np.inf) + tilt
-        body, tail = self.level, 1 - self.level
-        # Where too much mass lies on one side of c, that side is cut back to its share.
-        with np.errstate(invalid="ignore"):
-            heavy_tail = above - up_to > math.log(tail / body)
-            heavy_body = below - (onwards + tilt) > math.log(body / tail)
-        costs: Array = body * (math.log(body) - np.where(heavy_tail, up_to, below))
-        costs += tail * (math.log(tail) - np.where(heavy_tail, above, onwards + tilt))
-        free = ~(heavy_tail | heavy_body)
-        costs[free] = -np.logaddexp(up_to[free], above[free])
-        costs[at == -np.inf] = np.inf
-        return costs
 
 
-def _log_cumsum(logs: Array) -> Array:
-    """``log(cumsum(exp(logs)))``. The direct form is faster, but can underflow."""
-    peak = logs.max()
-    if logs[0] < peak - 600:
-        return np.logaddexp.accumulate(logs)
-    sums: Array = np.log(np.cumsum(np.exp(logs - peak))) + peak
-    return sums
+def _conflict(problem: Any, unknowns: Sequence[Unknown], blamed: set[str]) -> InfeasibleError:
+    """The error for a search in which every box was refuted, naming a minimal set."""
+    for name in sorted(blamed):
+        kept = blamed - {name}
+        rest = [unknown for unknown in unknowns if unknown.draft.name in kept]
+        if name not in blamed or not rest:
+            continue
+        search = _Search(problem.replace(**dict.fromkeys(problem.constraints.keys() - kept)), rest)
+        with suppress(ConvergenceError):
+            search.run(any_answer=True)
+            if search.best is None:
+                blamed = kept
+        deadline.check()
+    views = [u.draft.name for u in unknowns]
+    names = tuple(dict.fromkeys(name for name in (*problem.constraints, *views) if name in blamed))
+    free = " and ".join(dict.fromkeys(u.noun for u in unknowns if u.draft.name in blamed))
+    subject = "These cannot all be met" if len(names) > 1 else "This view cannot be met"
+    return InfeasibleError(
+        f"{subject}, at any {free}: {_listed(names)}. Change a target, or soften it with "
+        ".soft(mx.Norm(2), sigma=...) to get as near as can be.",
+        constraints=names,
+    )
+
+
+def _listed(names: Iterable[str]) -> str:
+    return ", ".join(map(repr, dict.fromkeys(names)))

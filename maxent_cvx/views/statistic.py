@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
@@ -12,60 +12,12 @@ import numpy as np
 
 from ..constraints import Constraint, Resolution, View
 from ..distortions import Distortion
-from ..inputs import Array, as_floats, as_real, frozen, in_label_order, index_of
+from ..inputs import Array
 from ..moments import Moment
-from ..posterior import outcome_values
 from ..solution import target_text
 from .drafts import Draft, Stage
 from .resolution import resolved
-
-
-@dataclass(frozen=True, eq=False)
-class Variables:
-    """One or more quantities, each with a value in every scenario: ``rows`` has shape (m, k)."""
-
-    rows: Array
-    labels: tuple[Hashable, ...] | None
-    index: Any
-    scalar: bool
-
-    @classmethod
-    def read(cls, values: Any, what: str) -> Variables:
-        """Copy a vector, or a table with one row per scenario."""
-        table = outcome_values(values, what)
-        labels = tuple(values.columns) if table.ndim == 2 and hasattr(values, "columns") else None
-        rows = frozen(np.ascontiguousarray(np.atleast_2d(table.T)))
-        return cls(rows, labels, index_of(values), table.ndim == 1)
-
-    @classmethod
-    def single(cls, values: Any, what: str) -> Variables:
-        """Copy exactly one quantity."""
-        found = cls.read(values, what)
-        if len(found.rows) > 1:
-            raise ValueError(
-                f"{what} must have one value per scenario, but has shape {found.rows.T.shape}. "
-                "State one view for each column."
-            )
-        return replace(found, scalar=True)
-
-    def label(self, word: str, position: int) -> str:
-        """The name of one quantity's row."""
-        if self.scalar:
-            return word
-        return f"{word} of {position if self.labels is None else self.labels[position]}"
-
-    def each(self, numbers: Any, what: str, *, finite: bool = True) -> Array:
-        """One number for each quantity, matched by label if it has labels."""
-        if isinstance(numbers, Statistic | Moment):
-            raise TypeError(f"{what} must be a number: such a comparison is not convex.")
-        read = as_floats if finite else as_real
-        array = np.array(read(in_label_order(numbers, self.labels, what), what), dtype=np.float64)
-        if array.shape not in ((), self.rows.shape[:1]):
-            raise ValueError(
-                f"{what} has shape {array.shape}, but the values have {len(self.rows)} column(s). "
-                "Give one number, or one for each."
-            )
-        return frozen(np.full(len(self.rows), array))
+from .variables import Variables
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -86,12 +38,14 @@ class Statistic(ABC):
         return type(self).__name__.lower()
 
     @abstractmethod
-    def add_rows(self, stage: Stage, draft: Draft, lo: Array, hi: Array) -> None:
-        """Write the rows that belong to this stage, for ``lo <= statistic <= hi``."""
+    def add_rows(self, stage: Stage, draft: Draft) -> None:
+        """Write the rows of one column that belong to this stage."""
 
     def between(self, lower: Any, upper: Any) -> StatisticView:
         """Keep it in ``[lower, upper]``. An infinite end leaves that side open."""
         what = f"The target of {self.word}"
+        if isinstance(lower, Statistic | Moment) or isinstance(upper, Statistic | Moment):
+            raise TypeError(f"{what} must be a number: such a comparison is not convex.")
         lo, hi = (self.x.each(end, what, finite=False) for end in (lower, upper))
         least, most = self.limits
         for low, high in zip(lo.tolist(), hi.tolist(), strict=True):
@@ -145,15 +99,23 @@ class StatisticView(View):
 
     def soft(self, distortion: Distortion | None = None, sigma: float = 1.0) -> StatisticView:
         """Charge for missing the target, as `Constraint.soft`. What the view fixes stays exact."""
-        return Constraint.soft(self, distortion, sigma)  # type: ignore[arg-type, return-value]
+        return self._as_soft_as(self._stand_in().soft(distortion, sigma))
 
     def within(self, distortion: Distortion, radius: float) -> StatisticView:
         """Allow a miss of this size, as `Constraint.within`."""
-        return Constraint.within(self, distortion, radius)  # type: ignore[arg-type, return-value]
+        return self._as_soft_as(self._stand_in().within(distortion, radius))
 
     def hard(self) -> StatisticView:
         """The same view, to be met exactly."""
-        return Constraint.hard(self)  # type: ignore[arg-type, return-value]
+        return self._as_soft_as(self._stand_in())
+
+    def _stand_in(self) -> Constraint:
+        """A constraint on the same columns, to check a distortion and its settings against."""
+        x = self.statistic.x
+        return Constraint(x.rows, self.lo, self.hi, x.scalar, x.labels)
+
+    def _as_soft_as(self, model: Constraint) -> StatisticView:
+        return replace(self, distortion=model.distortion, sigma=model.sigma, radius=model.radius)
 
     @staticmethod
     def resolve(views: Mapping[str, Any], problem: Any) -> Resolution:

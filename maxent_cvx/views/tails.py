@@ -3,22 +3,25 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from ..errors import InfeasibleError
 from ..inputs import Array
 from ..posterior import checked_levels, level_slack
 from .drafts import Draft, Row, Stage
-from .search import cvar_row
-from .statistic import Statistic, Variables
+from .free_var import FreeVaR, cvar_row
+from .statistic import Statistic
+from .variables import Variables
 
 
 def quantile(values: Any, level: float) -> Statistic:
     """The least value whose cumulative probability is ``level`` or more: for a loss, its VaR.
 
     No scenario need lie at the target of ``==``. The view then puts probability ``level`` below
-    the target. A soft view is charged in units of probability.
+    the target. A range must hold a scenario. A soft view is charged in units of probability.
 
     Examples
     --------
@@ -39,8 +42,8 @@ def cvar(loss: Any, level: float = 0.95, *, var: float | None = None) -> Statist
         Large values are bad. For returns, pass their negatives.
     level : float
     var : float, optional
-        The posterior VaR at the same level. By default the one that gives the least relative
-        entropy is searched for, and the solution's ``notes`` give it.
+        The posterior VaR at the same level. By default the one that gives the least objective is
+        searched for, and the solution's ``notes`` give it.
 
     Examples
     --------
@@ -58,11 +61,10 @@ def cvar(loss: Any, level: float = 0.95, *, var: float | None = None) -> Statist
 class Quantile(Statistic):
     level: float
 
-    def add_rows(self, stage: Stage, draft: Draft, lo: Array, hi: Array) -> None:
+    def add_rows(self, stage: Stage, draft: Draft) -> None:
         if stage is Stage.STATED:
-            for i, values in enumerate(self.x.rows):
-                for row in _quantile_rows(values, self.level, lo[i], hi[i], draft):
-                    draft.require(row._replace(label=self.x.label(row.label, i)))
+            for row in _quantile_rows(draft, self.level, draft.lo, draft.hi):
+                draft.require(row._replace(label=draft.label(row.label)))
 
     def __repr__(self) -> str:
         return f"quantile at {self.level:g}"
@@ -73,32 +75,44 @@ class CVaR(Statistic):
     level: float
     var: float | None
 
-    def add_rows(self, stage: Stage, draft: Draft, lo: Array, hi: Array) -> None:
+    @cached_property
+    def order(self) -> Array:
+        """The scenarios from the least loss to the greatest."""
+        return np.argsort(self.x.rows[0])
+
+    def add_rows(self, stage: Stage, draft: Draft) -> None:
         if stage is not Stage.STATED:
             return
-        loss, view = self.x.rows[0], draft.view
-        if view.distortion is None and (lo[0] > loss.max() or hi[0] < loss.min()):
+        loss, lo, hi = draft.values, draft.lo, draft.hi
+        if draft.view.distortion is None and (lo > loss.max() or hi < loss.min()):
             # The mean has the same range as the CVaR, so its row proves that no VaR would do.
-            draft.require(Row("CVaR", loss, lo[0], hi[0]))
+            draft.require(Row("CVaR", loss, lo, hi))
         elif self.var is None:
-            draft.needs_search = True
+            draft.search(FreeVaR(draft, self.level))
         else:
-            draft.notes.append(f"{draft.name!r} has the VaR fixed at {self.var:.6g}, as stated.")
-            draft.require(cvar_row(loss, self.level, self.var, lo[0], hi[0]))
-            draft.fixed += _quantile_rows(loss, self.level, self.var, self.var, draft)
+            draft.require(cvar_row(loss, self.level, self.var, lo, hi))
+            draft.fixed += _quantile_rows(draft, self.level, self.var, self.var)
+            if not draft.notes:
+                draft.reasons["as stated"].append(f"the VaR fixed at {self.var:.6g}")
 
     def __repr__(self) -> str:
         return f"CVaR at {self.level:g}"
 
 
-def _quantile_rows(values: Array, level: float, lo: float, hi: float, draft: Draft) -> list[Row]:
+def _quantile_rows(draft: Draft, level: float, lo: float, hi: float) -> list[Row]:
     """The probabilities that put the quantile in ``[lo, hi]``."""
-    below, up_to = values < lo, values <= hi
-    if hi - lo < np.inf and (below == up_to).all():
+    below, up_to = draft.values < lo, draft.values <= hi
+    if hi - lo < np.inf and (below == up_to)[draft.ledger.possible].all():
+        what = f"the {draft.label('quantile')} that {draft.name!r} sets"
+        if lo < hi and draft.view.distortion is None:
+            raise InfeasibleError(
+                f"No scenario with a positive prior lies in [{lo:.12g}, {hi:.12g}], so {what} "
+                "cannot lie there. Widen the range to take in a scenario, or use == to put "
+                f"probability {level:g} below a value.",
+                constraints=(draft.name,),
+            )
         draft.notes.append(
-            f"No scenario lies at the quantile that {draft.name!r} sets, so it asks for "
-            f"probability {level:g} below {hi:.6g}. Any value up to the next scenario is then "
-            "such a quantile."
+            f"No scenario lies at {what}, so it asks for probability {level:g} below {hi:.6g}."
         )
         return [Row(f"P(x < {hi:.6g})", up_to, level, level)]
     # A quantile jumps where a probability meets the level, so stay clear by more than the

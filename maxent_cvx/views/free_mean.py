@@ -1,0 +1,80 @@
+"""The mean of a view on variance, as an unknown to be searched for.
+
+About any centre c, ``E (x - c)**2`` is the variance plus ``(mean - c)**2``. So with the mean within
+h of c, a variance in ``[lo, hi]`` puts that row in ``[lo, hi + h**2]``.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from ..inputs import EPS, Array
+from .drafts import Draft, Row
+from .search import FIXED, Fit, Interval, Rows, Unknown
+
+# A trial lets the mean stray by this many standard deviations, which moves the variance by less
+# than a certificate can see. Where the variance determines the mean, as for a variable with two
+# values, no exact trial would be feasible.
+_STRAY = 1e-5
+
+
+def variance_row(draft: Draft, mean: float, lo: float, hi: float) -> Row:
+    """The row whose mean is the variance, for any weights with this mean."""
+    return Row(draft.label("variance"), (draft.values - mean) ** 2, lo, hi)
+
+
+class FreeMean(Unknown):
+    """The mean at which a variance in ``[lo, hi]`` is cheapest."""
+
+    argument = noun = "mean"
+    continuous = True
+
+    def __init__(self, draft: Draft, lo: float, hi: float) -> None:
+        super().__init__(draft)
+        self.lo, self.hi = lo, hi
+
+    def value(self, weights: Array) -> float:
+        x = self.draft.values
+        mean = float(weights @ x)
+        # With no variance at all, the mean is one of the values.
+        if self.hi == 0 and self.draft.view.distortion is None:
+            return float(x[np.abs(x - mean).argmin()])
+        return mean
+
+    def target(self, value: float) -> Row:
+        return variance_row(self.draft, value, self.lo, self.hi)
+
+    def span(self, weights: Array) -> Interval:
+        x = self.draft.values
+        variances = (weights @ (x - weights @ x) ** 2, self.hi)
+        self.unit = math.sqrt(min((v for v in variances if 0 < v < math.inf), default=1.0))
+        lo, hi, _ = self.draft.ledger.limits(x)
+        return float(np.clip(x.min(), lo, hi)), float(np.clip(x.max(), lo, hi))
+
+    def rows(self, interval: Interval, best: Fit | None) -> Rows:
+        lo, hi = interval
+        centre = (lo + hi) / 2
+        if best is not None and best.y[0] < 0:
+            # A floor on the variance is convex, and its row about the best mean is a tangent.
+            centre = min(max(best.interval[0], lo), hi)
+        target = variance_row(
+            self.draft, centre, self.lo, self.hi + max(centre - lo, hi - centre) ** 2
+        )
+        stray = _STRAY * self.unit * (lo == hi)
+        mean = Row("mean", self.draft.values - centre, lo - centre - stray, hi - centre + stray)
+        return {"": [target], FIXED: [mean]}
+
+    def halves(self, interval: Interval, fit: Fit | None, best: Fit | None) -> list[Interval]:
+        lo, hi = interval
+        if hi - lo < max(_STRAY * self.unit / 100, 4 * EPS * abs(hi)):
+            return []
+        return [(lo, (lo + hi) / 2), ((lo + hi) / 2, hi)]
+
+    def drift(self, fit: Fit) -> float:
+        return float(fit.y[1] * self.unit + fit.rows[1].values @ fit.weights / self.unit)
+
+    def finish(self, value: float) -> None:
+        draft, found = self.draft, (value, "found by a search for the least objective")
+        draft.require(self.target(draft.infer(draft.label("mean"), draft.values, lambda _: found)))

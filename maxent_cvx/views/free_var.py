@@ -1,0 +1,156 @@
+"""The VaR of a view on CVaR, as an unknown to be searched for.
+
+The CVaR is the least over c of ``c + E max(loss - c, 0) / (1 - level)``, reached at the VaR
+(Rockafellar and Uryasev). The candidates for the VaR are the distinct losses.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from ..inputs import Array
+from ..posterior import level_slack
+from ..solution import Status
+from .drafts import Draft, Row
+from .search import FIXED, Fit, Interval, Rows, Unknown
+
+
+def cvar_row(loss: Array, level: float, var: float, lo: float, hi: float) -> Row:
+    """The row whose mean is the CVaR, for any weights under which ``var`` is the VaR."""
+    return Row(f"CVaR with VaR {var:.6g}", var + np.maximum(loss - var, 0) / (1 - level), lo, hi)
+
+
+class FreeVaR(Unknown):
+    """The VaR at which a view on CVaR is cheapest."""
+
+    argument, noun = "var", "VaR"
+    continuous = False
+
+    def __init__(self, draft: Draft, level: float) -> None:
+        super().__init__(draft)
+        self.loss, self.level = draft.values, level
+        self.order = draft.view.statistic.order
+
+    def value(self, weights: Array) -> float:
+        reached = np.cumsum(weights[self.order])[:-1]
+        place = np.searchsorted(reached, self.level - level_slack(self.level))
+        return float(self.loss[self.order[place]])
+
+    def target(self, value: float) -> Row:
+        return cvar_row(self.loss, self.level, value, self.draft.lo, self.draft.hi)
+
+    def span(self, weights: Array) -> Interval:
+        ascending = self.loss[self.order]
+        self.starts = np.flatnonzero(np.diff(ascending, prepend=-np.inf))
+        self.candidates = ascending[self.starts]
+        # A CVaR is never below its VaR.
+        cap = self.draft.hi if self.draft.view.distortion is None else np.inf
+        self.last = max(int(np.searchsorted(self.candidates, cap, side="right")) - 1, 0)
+        self._floor = np.where(np.arange(self.candidates.size) > self.last, np.inf, -np.inf)
+        return float(self.candidates[0]), float(self.candidates[self.last])
+
+    def rows(self, interval: Interval, best: Fit | None) -> Rows:
+        (a, b), loss, draft = interval, self.loss, self.draft
+        fixed = [
+            Row(f"P(x < {a:.6g})", loss < a, -np.inf, self.level),
+            Row(f"P(x <= {b:.6g})", loss <= b, self.level, np.inf),
+        ]
+        if a == b:
+            return {"": [self.target(a)], FIXED: fixed}
+        rows: Rows = {}
+        if draft.lo > -np.inf:
+            rows[".floor"] = [self.target(self._tangent(interval, best))._replace(hi=np.inf)]
+        if draft.hi < np.inf:
+            # The tail holds every loss above b, and the rest of it is at least a.
+            least = a + np.where(loss > b, loss - a, 0) / (1 - self.level)
+            rows[".cap"] = [Row("CVaR", least, -np.inf, draft.hi)]
+        return rows | {FIXED: fixed}
+
+    def _tangent(self, interval: Interval, best: Fit | None) -> float:
+        a, b = interval
+        return (a + b) / 2 if best is None else min(max(best.interval[0], a), b)
+
+    def halves(self, interval: Interval, fit: Fit | None, best: Fit | None) -> list[Interval]:
+        a, b = interval
+        cut = (a + b) / 2
+        if fit and best and fit.rows and fit.y[0] < 0:
+            # The floor's row was loose because the VaR lay away from its tangent: part the two.
+            cut = (self._tangent(interval, best) + min(max(self.value(fit.weights), a), b)) / 2
+        first, last = np.searchsorted(self.candidates, interval)
+        upper = np.clip(np.searchsorted(self.candidates, cut, side="right"), first + 1, last)
+        return [(a, float(self.candidates[upper - 1])), (float(self.candidates[upper]), b)]
+
+    def narrowed(self, interval: Interval, fit: Fit, cutoff: float) -> Interval | None:
+        if cutoff == math.inf or (bounds := self._bounds(fit)) is None:
+            return interval
+        a, b = interval
+        kept = self.candidates[(np.maximum(bounds, self._floor) < cutoff)]
+        kept = kept[(a <= kept) & (kept <= b)]
+        return (float(kept[0]), float(kept[-1])) if kept.size else None
+
+    def promising(self, fit: Fit, cutoff: float) -> float | None:
+        if (bounds := self._bounds(fit)) is None:
+            return None
+        np.maximum(self._floor, bounds, out=self._floor)
+        self._floor[np.searchsorted(self.candidates, fit.interval[0])] = np.inf
+        place = self._floor.argmin()
+        return float(self.candidates[place]) if self._floor[place] < cutoff else math.nan
+
+    def finish(self, value: float) -> None:
+        rows = self.rows((value, value), None)
+        self.draft.require(*rows[""])
+        self.draft.fixed += rows[FIXED]
+        reason = "found by a search over the scenarios"
+        self.draft.reasons[reason].append(f"the VaR fixed at {value:.6g}")
+        self.draft.infers = True
+
+    def _bounds(self, fit: Fit) -> Array | None:
+        """A lower bound on the objective at every candidate, from one solve.
+
+        Take the tilt by this view's rows out of the weights, to leave u. By the Pythagorean
+        inequality, the rest of the objective at any w exceeds the solve's by I(w; u) or more.
+        The charge on the CVaR lies above its tangent. This needs the objective to be I(w; q),
+        and multipliers that hold for every scenario.
+        """
+        solution = fit.solution
+        if self.draft.ledger.reversed or solution.status is not Status.OPTIMAL:
+            return None
+        untilted, slope, offset = np.array(solution.log_weights), 0.0, solution.objective
+        for position, (row, y) in enumerate(zip(fit.rows, fit.y, strict=True)):
+            if y:
+                mean = row.values @ fit.weights
+                untilted += y * (row.values - mean)
+                if position < len(fit.rows) - 2:
+                    slope, offset = slope + y, offset - y * mean
+        bounds: Array = offset + slope * self.candidates
+        return bounds + self._least_costs(untilted, slope / (1 - self.level))
+
+    def _least_costs(self, log_u: Array, rate: float) -> Array:
+        """For each c, the least ``I(w; u) + rate * E max(loss - c, 0)`` with the VaR at c."""
+        at = np.logaddexp.reduceat(log_u[self.order], self.starts)
+        up_to = _log_cumsum(at)
+        tilt = rate * (self.candidates - self.candidates[self.candidates.size // 2])
+        onwards = _log_cumsum((at - tilt)[::-1])[::-1]
+        below, above = np.append(-np.inf, up_to[:-1]), np.append(onwards[1:], -np.inf) + tilt
+        body, tail = self.level, 1 - self.level
+        # Where too much mass lies on one side of c, that side is cut back to its share.
+        with np.errstate(invalid="ignore"):
+            heavy_tail = above - up_to > math.log(tail / body)
+            heavy_body = below - (onwards + tilt) > math.log(body / tail)
+        costs: Array = body * (math.log(body) - np.where(heavy_tail, up_to, below))
+        costs += tail * (math.log(tail) - np.where(heavy_tail, above, onwards + tilt))
+        free = ~(heavy_tail | heavy_body)
+        costs[free] = -np.logaddexp(up_to[free], above[free])
+        costs[at == -np.inf] = np.inf
+        return costs
+
+
+def _log_cumsum(logs: Array) -> Array:
+    """``log(cumsum(exp(logs)))``. The direct form is faster, but can underflow."""
+    peak = logs.max()
+    if logs[0] < peak - 600:
+        return np.logaddexp.accumulate(logs)
+    sums: Array = np.log(np.cumsum(np.exp(logs - peak))) + peak
+    return sums
