@@ -16,7 +16,7 @@ from ..inputs import Array, Mask, frozen
 from ..problem import ReverseProblem
 
 if TYPE_CHECKING:
-    from .search import Unknown
+    from .unknown import Unknown
 
 
 class Stage(IntEnum):
@@ -101,7 +101,7 @@ class Draft:
         self.notes: list[str] = []
         # What is fixed, under the reason for its value.
         self.reasons: dict[str, list[str]] = defaultdict(list)
-        self.infers = False
+        self.used_reference = False
         self._values: dict[str, float] = {}
 
     def label(self, word: str) -> str:
@@ -135,19 +135,19 @@ class Draft:
         if holder is None:
             value, reason = choose(values)
             self._hold(label, values, min(max(value, lo), hi), reason)
-            self.infers = True
         else:
             self._report(label, lo, f"as {holder!r} requires")
         return self._values[label]
 
     def _from_reference(self, values: Array) -> tuple[float, str]:
+        weights, source = self.ledger.reference()
         if self.ledger.reversed:
             raise ValueError(
                 f"Constraint {self.name!r} sets a correlation in a ReverseProblem. Means and "
                 "variances held at their sample values would overstate the likelihood ratio, and "
                 "they cannot be left free. State them with means= and volatilities=."
             )
-        weights, source = self.ledger.reference()
+        self.used_reference = True
         return float(weights @ values), source
 
     def _hold(self, label: str, values: Array, value: float, reason: str) -> None:
@@ -165,7 +165,8 @@ class Reading(Draft):
 
     def __init__(self, name: str, view: Any, column: int, ledger: Ledger, weights: Array) -> None:
         super().__init__(name, view, column, ledger)
-        self.weights = weights
+        # Whether the rows use a value that was read from the weights.
+        self.weights, self.infers = weights, False
         for stage in Stage:
             view.statistic.add_rows(stage, self)
 
@@ -227,6 +228,6 @@ def remarks(drafts: Iterable[Draft]) -> tuple[str, ...]:
 
 def _by_view(drafts: Iterable[Draft]) -> dict[str, list[Draft]]:
     groups = defaultdict(list)
-    for draft in sorted(drafts, key=lambda draft: draft.column):
+    for draft in drafts:
         groups[draft.name].append(draft)
-    return groups
+    return {name: sorted(group, key=lambda draft: draft.column) for name, group in groups.items()}

@@ -7,12 +7,13 @@ h of c, a variance in ``[lo, hi]`` puts that row in ``[lo, hi + h**2]``.
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
 from ..inputs import EPS, Array
-from .drafts import Draft, Row
-from .search import FIXED, Fit, Interval, Rows, Unknown
+from .drafts import Draft, Ledger, Row
+from .unknown import FIXED, Fit, Interval, Rows, Unknown
 
 # A trial lets the mean stray by this many standard deviations, which moves the variance by less
 # than a certificate can see. Where the variance determines the mean, as for a variable with two
@@ -46,11 +47,11 @@ class FreeMean(Unknown):
     def target(self, value: float) -> Row:
         return variance_row(self.draft, value, self.lo, self.hi)
 
-    def span(self, weights: Array) -> Interval:
+    def span(self, problem: Any, weights: Array) -> Interval:
         x = self.draft.values
         variances = (weights @ (x - weights @ x) ** 2, self.hi)
         self.unit = math.sqrt(min((v for v in variances if 0 < v < math.inf), default=1.0))
-        lo, hi, _ = self.draft.ledger.limits(x)
+        lo, hi, _ = Ledger(problem).limits(x)
         return float(np.clip(x.min(), lo, hi)), float(np.clip(x.max(), lo, hi))
 
     def rows(self, interval: Interval, best: Fit | None) -> Rows:

@@ -7,6 +7,7 @@ The CVaR is the least over c of ``c + E max(loss - c, 0) / (1 - level)``, reache
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from ..inputs import Array
 from ..posterior import level_slack
 from ..solution import Status
 from .drafts import Draft, Row
-from .search import FIXED, Fit, Interval, Rows, Unknown
+from .unknown import FIXED, Fit, Interval, Rows, Unknown
 
 
 def cvar_row(loss: Array, level: float, var: float, lo: float, hi: float) -> Row:
@@ -41,15 +42,16 @@ class FreeVaR(Unknown):
     def target(self, value: float) -> Row:
         return cvar_row(self.loss, self.level, value, self.draft.lo, self.draft.hi)
 
-    def span(self, weights: Array) -> Interval:
+    def span(self, problem: Any, weights: Array) -> Interval:
         ascending = self.loss[self.order]
         self.starts = np.flatnonzero(np.diff(ascending, prepend=-np.inf))
         self.candidates = ascending[self.starts]
         # A CVaR is never below its VaR.
         cap = self.draft.hi if self.draft.view.distortion is None else np.inf
-        self.last = max(int(np.searchsorted(self.candidates, cap, side="right")) - 1, 0)
-        self._floor = np.where(np.arange(self.candidates.size) > self.last, np.inf, -np.inf)
-        return float(self.candidates[0]), float(self.candidates[self.last])
+        last = max(int(np.searchsorted(self.candidates, cap, side="right")) - 1, 0)
+        # What trials have shown of each candidate's cost, where this is the only unknown.
+        self._known = np.where(np.arange(self.candidates.size) > last, np.inf, -np.inf)
+        return float(self.candidates[0]), float(self.candidates[last])
 
     def rows(self, interval: Interval, best: Fit | None) -> Rows:
         (a, b), loss, draft = interval, self.loss, self.draft
@@ -67,6 +69,13 @@ class FreeVaR(Unknown):
             least = a + np.where(loss > b, loss - a, 0) / (1 - self.level)
             rows[".cap"] = [Row("CVaR", least, -np.inf, draft.hi)]
         return rows | {FIXED: fixed}
+
+    def overcharge(self, interval: Interval) -> float:
+        # The floor and the cap are two blocks, and a custom distortion need not be zero at zero.
+        view, two_sided = self.draft.view, self.draft.hi - self.draft.lo < np.inf
+        if view.sigma and two_sided and interval[0] < interval[1]:
+            return float(view.sigma * view.distortion.value(np.zeros(1)))
+        return 0.0
 
     def _tangent(self, interval: Interval, best: Fit | None) -> float:
         a, b = interval
@@ -86,17 +95,17 @@ class FreeVaR(Unknown):
         if cutoff == math.inf or (bounds := self._bounds(fit)) is None:
             return interval
         a, b = interval
-        kept = self.candidates[(np.maximum(bounds, self._floor) < cutoff)]
+        kept = self.candidates[(np.maximum(bounds, self._known) < cutoff)]
         kept = kept[(a <= kept) & (kept <= b)]
         return (float(kept[0]), float(kept[-1])) if kept.size else None
 
     def promising(self, fit: Fit, cutoff: float) -> float | None:
         if (bounds := self._bounds(fit)) is None:
             return None
-        np.maximum(self._floor, bounds, out=self._floor)
-        self._floor[np.searchsorted(self.candidates, fit.interval[0])] = np.inf
-        place = self._floor.argmin()
-        return float(self.candidates[place]) if self._floor[place] < cutoff else math.nan
+        np.maximum(self._known, bounds, out=self._known)
+        self._known[np.searchsorted(self.candidates, fit.interval[0])] = np.inf
+        place = self._known.argmin()
+        return float(self.candidates[place]) if self._known[place] < cutoff else math.nan
 
     def finish(self, value: float) -> None:
         rows = self.rows((value, value), None)
@@ -104,7 +113,6 @@ class FreeVaR(Unknown):
         self.draft.fixed += rows[FIXED]
         reason = "found by a search over the scenarios"
         self.draft.reasons[reason].append(f"the VaR fixed at {value:.6g}")
-        self.draft.infers = True
 
     def _bounds(self, fit: Fit) -> Array | None:
         """A lower bound on the objective at every candidate, from one solve.
@@ -118,12 +126,13 @@ class FreeVaR(Unknown):
         if self.draft.ledger.reversed or solution.status is not Status.OPTIMAL:
             return None
         untilted, slope, offset = np.array(solution.log_weights), 0.0, solution.objective
-        for position, (row, y) in enumerate(zip(fit.rows, fit.y, strict=True)):
-            if y:
-                mean = row.values @ fit.weights
-                untilted += y * (row.values - mean)
-                if position < len(fit.rows) - 2:
-                    slope, offset = slope + y, offset - y * mean
+        # The last two rows are the probabilities, which place the VaR.
+        for position in np.flatnonzero(fit.y):
+            values, y = fit.rows[position].values, fit.y[position]
+            mean = values @ fit.weights
+            untilted += y * (values - mean)
+            if position < len(fit.rows) - 2:
+                slope, offset = slope + y, offset - y * mean
         bounds: Array = offset + slope * self.candidates
         return bounds + self._least_costs(untilted, slope / (1 - self.level))
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
-from contextlib import suppress
+from collections.abc import Hashable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from functools import cache, partial
 from typing import Any
 
@@ -14,7 +14,7 @@ from ..constraints import Constraint, Resolution
 from ..errors import ConvergenceError, InfeasibleError
 from ..inputs import Array
 from .drafts import Draft, Ledger, Reading, Reference, Stage, blocks, remarks
-from .search import settle
+from .search import best_values
 from .selection import Outcome, Part, Parts, miss, needed
 
 # A moment fixed from weights that miss a bound by 1e-10 would contradict that bound.
@@ -36,12 +36,12 @@ def resolved(views: Mapping[str, Any], problem: Any) -> Resolution:
     probes = {n: Constraint(x.rows[:1], zero, zero, index=x.index) for n, x in quantities.items()}
     problem = problem.subject_to(**probes).replace(**dict.fromkeys(probes))
     drafts = _Resolver(views, problem).drafts()
+    drafts.sort(key=lambda draft: list(views).index(draft.name))
     return Resolution(blocks(drafts), _notes(drafts))
 
 
 def _notes(drafts: list[Draft]) -> tuple[str, ...]:
-    held = any(draft.infers and draft.unknown is None for draft in drafts if type(draft) is Draft)
-    return remarks(drafts) + (_ADVICE,) * held
+    return remarks(drafts) + (_ADVICE,) * any(draft.used_reference for draft in drafts)
 
 
 class _Resolver:
@@ -61,24 +61,23 @@ class _Resolver:
             groups = [(i,) for i in columns] if view.distortion is None else [tuple(columns)]
             self.parts += [Part(name, group) for group in groups]
         self.may_infer = False
+        self._found: dict[Hashable, list[float]] = {}
         self._answers: dict[Hashable, tuple[float, Array]] = {}
 
     def drafts(self) -> list[Draft]:
         """The finished rows of every view."""
-        chosen = everything = frozenset(self.parts)
+        everything = frozenset(self.parts)
         with suppress(_ReferenceNeeded):
-            return self._settled(*self._drafted(chosen))
+            return self._settled(*self._drafted(everything))
         self.may_infer = True
-        equalities = (
-            Part(name) for name, given in self.plain.items() if (given.lo == given.hi).any()
-        )
-        chosen = needed(everything, frozenset(equalities), cache(self._outcome))
+        # An equality nearly always fails until it is imposed.
+        first = [Part(name) for name, given in self.plain.items() if (given.lo == given.hi).any()]
+        chosen = needed(everything, frozenset(first), cache(self._outcome))
         drafts = self._settled(*self._drafted(chosen))
-        for part in self.parts:
-            if part.columns and part not in chosen:
-                weights = self._answer(*self._drafted(chosen))[1]
-                drafts += [reading.accepted() for reading in self._readings(part, weights)]
-        return sorted(drafts, key=lambda draft: list(self.views).index(draft.name))
+        if holding := [part for part in self.parts if part.columns and part not in chosen]:
+            weights = self._answer(*self._drafted(chosen))[1]
+            drafts += [one.accepted() for part in holding for one in self._readings(part, weights)]
+        return drafts
 
     def _drafted(self, chosen: Parts, last: Stage = Stage.CORRELATIONS) -> tuple[Any, list[Draft]]:
         """The chosen plain constraints as a problem, and the chosen views up to some stage."""
@@ -115,25 +114,19 @@ class _Resolver:
     def _settled(self, problem: Any, drafts: list[Draft]) -> list[Draft]:
         """The drafts, with the rows of those whose VaR or mean had to be searched for."""
         if unknowns := [draft.unknown for draft in drafts if draft.unknown]:
-            try:
-                settle(problem.subject_to(**blocks(drafts)), unknowns)
-            except InfeasibleError as error:
-                raise _with_notes(error, drafts) from None
+            if (key := _key(problem, drafts)) not in self._found:
+                with _explained(drafts):
+                    self._found[key] = best_values(problem.subject_to(**blocks(drafts)), unknowns)
+            for unknown, value in zip(unknowns, self._found[key], strict=True):
+                unknown.finish(value)
         return drafts
 
     def _answer(self, problem: Any, drafts: list[Draft]) -> tuple[float, Array]:
-        """The objective and the weights. Many choices of parts share their early stages."""
-        key = tuple(problem.constraints), *(
-            (draft.name, draft.column, bool(draft.targets), *(row[2:] for row in draft.fixed))
-            for draft in drafts
-            if draft.targets or draft.fixed or draft.unknown
-        )  # fmt: skip
-        if key not in self._answers:
+        """The objective and the weights."""
+        if (key := _key(problem, drafts)) not in self._answers:
             problem = problem.subject_to(**blocks(self._settled(problem, drafts)))
-            try:
+            with _explained(drafts):
                 solution = problem.solve()
-            except InfeasibleError as error:
-                raise _with_notes(error, drafts) from None
             if solution.y.any() and solution.solver == "NEWTON":
                 with suppress(ConvergenceError):
                     solution = problem.solve(start=solution, tol=_REFERENCE_TOL, max_iter=50)
@@ -158,7 +151,20 @@ class _Resolver:
         return [Reading(part.name, view, column, ledger, weights) for column in part.columns]
 
 
-def _with_notes(error: InfeasibleError, drafts: list[Draft]) -> InfeasibleError:
-    """The error, with what the views had fixed."""
-    error.args = (" ".join([str(error), *_notes(drafts)]),)
-    return error
+def _key(problem: Any, drafts: list[Draft]) -> Hashable:
+    """What tells these rows from others. Many choices of parts share their early stages."""
+    return tuple(problem.constraints), tuple(
+        (draft.name, draft.column, bool(draft.targets), tuple(row.lo for row in draft.fixed))
+        for draft in drafts
+        if draft.targets or draft.fixed or draft.unknown
+    )
+
+
+@contextmanager
+def _explained(drafts: list[Draft]) -> Iterator[None]:
+    """Add what the views have fixed to the message of an `InfeasibleError`."""
+    try:
+        yield
+    except InfeasibleError as error:
+        error.args = (" ".join([str(error), *_notes(drafts)]),)
+        raise

@@ -10,119 +10,41 @@ from __future__ import annotations
 
 import heapq
 import math
-from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from itertools import count
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from .. import deadline
+from ..constraints import Constraint
 from ..errors import ConvergenceError, InfeasibleError
 from ..inputs import Array
 from ..solution import Solution
-from .drafts import Draft, Row, block, softened
+from .drafts import Row, block, softened
+from .unknown import FIXED, Fit, Interval, Unknown
 
 # The relative gap at which a box is closed: the default tolerance of a certificate.
 _GAP = 1e-9
 # A search that has not closed by now is growing exponentially with the number of unknowns.
 MOST_SOLVES = 10_000
 
-Interval = tuple[float, float]
 Box = tuple[Interval, ...]
 Point = tuple[float, ...]
-# An unknown's rows, by the suffix of their block's name. Those under FIXED are always hard.
-Rows = dict[str, list[Row]]
-FIXED = ".fixed"
 
 
-class Fit(NamedTuple):
-    """One unknown's share of a solve: its interval, and its rows with their multipliers."""
-
-    solution: Solution
-    weights: Array
-    interval: Interval
-    rows: list[Row]
-    y: Array
-
-
-class Unknown(ABC):
-    """A value that one column of a view needs in order to be linear."""
-
-    # What it is called, and the argument that states it.
-    noun: str
-    argument: str
-    # Whether it varies continuously, and if so its natural scale.
-    continuous: bool
-    unit: float
-
-    def __init__(self, draft: Draft) -> None:
-        self.draft = draft
-
-    @abstractmethod
-    def value(self, weights: Array) -> float:
-        """Its value under some weights."""
-
-    @abstractmethod
-    def target(self, value: float) -> Row:
-        """The row whose mean is the statistic, for any weights that give it this value."""
-
-    @abstractmethod
-    def span(self, weights: Array) -> Interval:
-        """Prepare a search from the weights without the view, and give the values to cover."""
-
-    @abstractmethod
-    def rows(self, interval: Interval, best: Fit | None) -> Rows:
-        """Rows that the view implies over an interval. At a point they are the view itself."""
-
-    @abstractmethod
-    def halves(self, interval: Interval, fit: Fit | None, best: Fit | None) -> list[Interval]:
-        """Two intervals that cover this one, or none if it is too narrow to split."""
-
-    @abstractmethod
-    def finish(self, value: float) -> None:
-        """Write the view's rows, and its note, into the draft."""
-
-    def narrowed(self, interval: Interval, fit: Fit, cutoff: float) -> Interval | None:
-        """Drop values at which the multipliers show the cost to be ``cutoff`` or more."""
-        return interval
-
-    def promising(self, fit: Fit, cutoff: float) -> float | None:
-        """For the only unknown, the value to try next. It is NaN if none can beat ``cutoff``."""
-        return None
-
-    def drift(self, fit: Fit) -> float:
-        """For a continuous unknown, a step towards a stationary point, and zero there."""
-        return 0.0
-
-    def error(self, fit: Fit) -> float:
-        """By how much more the statistic misses its target than the looser rows do."""
-        exact = self.target(self.value(fit.weights))
-        mean = float(exact.values @ fit.weights)
-        allowed = 0.0
-        if self.draft.view.distortion is not None:
-            allowed = max(_outside(row, row.values @ fit.weights) for row in fit.rows)
-        spread = math.sqrt((exact.values - mean) ** 2 @ fit.weights)
-        return max(_outside(exact, mean) - allowed, 0) / (spread + 1e-100)
-
-
-def _outside(row: Row, mean: float) -> float:
-    return max(row.lo - mean, mean - row.hi, 0)
-
-
-def settle(problem: Any, unknowns: Sequence[Unknown]) -> None:
-    """Finish the drafts of these unknowns at their best values. ``problem`` holds all the rest."""
+def best_values(problem: Any, unknowns: Sequence[Unknown]) -> list[float]:
+    """The value of each unknown at the global minimum. ``problem`` holds all the other rows."""
     # An order that depends on neither names nor positions breaks ties the same way each time.
-    if len(unknowns) > 1:
-        unknowns = sorted(unknowns, key=_content)
-    search = _Search(problem, unknowns)
+    ordered = sorted(unknowns, key=_content) if len(unknowns) > 1 else unknowns
+    search = _Search(problem, ordered)
     search.run()
     if search.best is None:
-        raise _conflict(problem, unknowns, search.blamed)
-    for unknown, value in zip(unknowns, search.final_values(), strict=True):
-        unknown.finish(value)
+        raise _conflict(problem, ordered)
+    # A VaR is read from the weights, since two neighbouring candidates can give the same answer.
+    return [unknown.value(search.best[0].weights) for unknown in unknowns]
 
 
 def _content(unknown: Unknown) -> tuple[Any, ...]:
@@ -130,8 +52,8 @@ def _content(unknown: Unknown) -> tuple[Any, ...]:
     return view.statistic.x.rows[0].tobytes(), repr(view), unknown.draft.name, unknown.draft.column
 
 
-class _Abandoned(Exception):
-    """A local step led to values at which there is no answer."""
+class _Stop(Exception):
+    """Polishing has reached a stationary point, or values at which there is no answer."""
 
 
 class _Search:
@@ -141,8 +63,6 @@ class _Search:
         self.problem, self.unknowns = problem, unknowns
         self.best: list[Fit] | None = None
         self.cost, self.gap = math.inf, _GAP
-        # The constraints that some proof of infeasibility has used.
-        self.blamed: set[str] = set()
         self.solves = 0
         self._tried: dict[Point, bool] = {}
         self._starts: dict[Any, Array] = {}
@@ -152,13 +72,13 @@ class _Search:
         """The bound at which a box cannot improve on the best point."""
         return self.cost - self.gap * (1 + abs(self.cost)) if self.best else math.inf
 
-    def run(self, *, any_answer: bool = False) -> None:
-        """Close every box, or stop at the first answer. Raise if neither can be done."""
+    def run(self, *, any_answer: bool = False) -> bool:
+        """Close every box, or stop at the first answer, and say whether there is an answer."""
         free = self.problem.solve()
         weights = np.asarray(free.weights)
         # A CVXPY solver's objective is accurate to about the square of its residuals.
         self.gap = max(_GAP, 100 * free.certificate.tol**2)
-        self.spans = box = tuple(unknown.span(weights) for unknown in self.unknowns)
+        self.spans = box = tuple(unknown.span(self.problem, weights) for unknown in self.unknowns)
         fits = [Fit(free, weights, interval, [], np.empty(0)) for interval in box]
         ticket, undecided = count(), math.inf
         boxes: list[tuple[float, int, Box, list[Fit] | None]] = [(-math.inf, 0, box, fits)]
@@ -173,11 +93,7 @@ class _Search:
                 heapq.heappush(boxes, (bound, -next(ticket), part, None))
         if undecided < self.cutoff and not (any_answer and self.best):
             raise self._unproved("met values that could be neither solved nor ruled out", undecided)
-
-    def final_values(self) -> Point:
-        """The values that the best weights themselves give, so that the notes describe them."""
-        assert self.best is not None
-        return tuple(u.value(fit.weights) for u, fit in zip(self.unknowns, self.best, strict=True))
+        return self.best is not None
 
     def _explored(
         self, box: Box, bound: float, fits: list[Fit] | None
@@ -194,7 +110,8 @@ class _Search:
             return bound, self._split(box, None)
         if fits is None:
             return math.inf, []
-        bound = max(bound, fits[0].solution.objective - self._double_charge(box, fits))
+        extra = sum(u.overcharge(interval) for u, interval in zip(self.unknowns, box, strict=True))
+        bound = max(bound, fits[0].solution.objective - extra)
         if bound < self.cutoff:
             pairs = zip(self.unknowns, fits, box, strict=True)
             if self._improve(tuple(min(max(u.value(f.weights), a), b) for u, f, (a, b) in pairs)):
@@ -203,19 +120,10 @@ class _Search:
             return bound, []
         narrow = []
         for unknown, fit, interval in zip(self.unknowns, fits, box, strict=True):
-            cutoff = self.cutoff + self._double_charge(box, fits)
-            if (kept := unknown.narrowed(interval, fit, cutoff)) is None:
+            if (kept := unknown.narrowed(interval, fit, self.cutoff + extra)) is None:
                 return bound, []
             narrow.append(kept)
         return bound, self._split(tuple(narrow), fits)
-
-    def _double_charge(self, box: Box, fits: list[Fit]) -> float:
-        """What a view with two soft blocks pays twice, if its distortion is not zero at zero."""
-        return sum(
-            view.sigma * view.distortion.value(np.zeros(1))
-            for unknown, fit in zip(self.unknowns, fits, strict=True)
-            if (view := unknown.draft.view).sigma and not unknown.continuous and len(fit.rows) > 3
-        )
 
     def _split(self, box: Box, fits: list[Fit] | None) -> list[Box] | None:
         """Halve the interval whose rows were loosest, or failing that the widest."""
@@ -264,15 +172,17 @@ class _Search:
             point = start.copy()
             point[moving] += (steps - 1) * units
             if (fits := self._solved(tuple((c, c) for c in point.tolist()))) is None:
-                raise _Abandoned
+                raise _Stop
             latest = fits
             self._offer(fits)
             found = np.array([self.unknowns[i].drift(fits[i]) for i in moving])
             if np.abs(found).max() < _GAP:
-                raise _Abandoned
+                raise _Stop
             return found
 
-        with suppress(_Abandoned, ConvergenceError):
+        with suppress(_Stop, ConvergenceError):
+            # MINPACK scales its steps by the start, hence a start of ones: differences are 1e-4
+            # units wide, outside a trial's stray, and the first step is half a unit at most.
             options = {"eps": 1e-8, "xtol": 1e-10, "maxfev": 30 + 3 * len(moving), "factor": 0.5}
             root(drifts, np.ones(len(moving)), options=options)
         deadline.check()
@@ -303,38 +213,41 @@ class _Search:
         deadline.check()
         self.solves += 1
         rows: dict[str, list[Row]] = defaultdict(list)
-        owners, soft, places = {}, {}, []
+        views, places = {}, []
         for i, (unknown, interval) in enumerate(zip(self.unknowns, box, strict=True)):
-            draft, own = unknown.draft, []
+            own = []
             for suffix, part in unknown.rows(interval, self.best[i] if self.best else None).items():
-                name = f"{draft.name}.search{suffix}"
-                owners[name] = draft.name
-                soft[name] = None if suffix == FIXED else draft.view
+                name = f"{unknown.draft.name}.search{suffix}"
+                if suffix != FIXED:
+                    views[name] = unknown.draft.view
                 own += [(name, len(rows[name]) + j) for j in range(len(part))]
                 rows[name] += part
             places.append(own)
         blocks = {name: block(part) for name, part in rows.items()}
-        blocks |= {
-            name: softened(blocks[name], view) for name, view in soft.items() if view is not None
-        }
-        shape = tuple((name, len(part)) for name, part in rows.items())
+        blocks |= {name: softened(blocks[name], view) for name, view in views.items()}
         try:
-            solution = self.problem.subject_to(**blocks).solve(start=self._starts.get(shape))
-        except InfeasibleError as error:
-            self.blamed |= {owners.get(name, name) for name in error.constraints}
+            solution = self._warm_solve(blocks)
+        except InfeasibleError:
             return None
+        weights, y, fits = np.asarray(solution.weights), solution.multipliers, []
+        for interval, own in zip(box, places, strict=True):
+            multipliers = np.array([y[name][j] for name, j in own])
+            fits.append(Fit(solution, weights, interval, [rows[n][j] for n, j in own], multipliers))
+        return fits
+
+    def _warm_solve(self, blocks: dict[str, Constraint]) -> Solution:
+        """Start from the last solve with blocks like these, or from zero if that misleads."""
+        problem = self.problem.subject_to(**blocks)
+        shape = tuple((name, rows.lo.size) for name, rows in blocks.items())
+        try:
+            solution = problem.solve(start=self._starts.get(shape))
+        except ConvergenceError:
+            deadline.check()
+            if shape not in self._starts:
+                raise
+            solution = problem.solve()
         self._starts[shape] = solution.y
-        weights, y = np.asarray(solution.weights), solution.multipliers
-        return [
-            Fit(
-                solution,
-                weights,
-                interval,
-                [rows[n][j] for n, j in own],
-                np.array([y[n][j] for n, j in own]),
-            )
-            for interval, own in zip(box, places, strict=True)
-        ]
+        return solution
 
     def _unproved(self, why: str, bound: float) -> ConvergenceError:
         found = "No answer was found, and the views were not proved infeasible."
@@ -351,27 +264,24 @@ class _Search:
         )
 
 
-def _conflict(problem: Any, unknowns: Sequence[Unknown], blamed: set[str]) -> InfeasibleError:
+def _conflict(problem: Any, unknowns: Sequence[Unknown]) -> InfeasibleError:
     """The error for a search in which every box was refuted, naming a minimal set."""
-    for name in sorted(blamed):
-        kept = blamed - {name}
-        rest = [unknown for unknown in unknowns if unknown.draft.name in kept]
-        if name not in blamed or not rest:
-            continue
-        search = _Search(problem.replace(**dict.fromkeys(problem.constraints.keys() - kept)), rest)
+    names = list(dict.fromkeys([*problem.constraints, *(u.draft.name for u in unknowns)]))
+    for name in names.copy():
+        rest = [u for u in unknowns if u.draft.name != name]
+        smaller = problem.replace(**{name: None}) if name in problem.constraints else problem
         with suppress(ConvergenceError):
-            search.run(any_answer=True)
-            if search.best is None:
-                blamed = kept
+            search = _Search(smaller, rest)
+            if rest and not search.run(any_answer=True):
+                problem, unknowns = smaller, rest
+                names.remove(name)
         deadline.check()
-    views = [u.draft.name for u in unknowns]
-    names = tuple(dict.fromkeys(name for name in (*problem.constraints, *views) if name in blamed))
-    free = " and ".join(dict.fromkeys(u.noun for u in unknowns if u.draft.name in blamed))
+    free = " or ".join(dict.fromkeys(unknown.noun for unknown in unknowns))
     subject = "These cannot all be met" if len(names) > 1 else "This view cannot be met"
     return InfeasibleError(
         f"{subject}, at any {free}: {_listed(names)}. Change a target, or soften it with "
         ".soft(mx.Norm(2), sigma=...) to get as near as can be.",
-        constraints=names,
+        constraints=tuple(names),
     )
 
 

@@ -78,14 +78,14 @@ def needed(everything: Parts, first: Parts, outcome: Callable[[Parts], Outcome |
         return math.inf if (found := outcome(chosen)) is None else found.objective
 
     def groups(chosen: Parts) -> list[Parts]:
-        """What to try without: all that is slack, then each constraint, the mildest first."""
-        if len(chosen) == 1:
+        """What to try without: all that is slack, each constraint from the mildest, then all."""
+        if len(chosen) <= 1:
             return [chosen]
         start, found = outcome(frozenset()), outcome(chosen)
         order = sorted(chosen, key=lambda part: (start.miss(part) if start else 0, part))
         names = dict.fromkeys(part.name for part in order)
         slack = frozenset(p for p in chosen if found and found.miss(p) < -_HOLDS_WITHIN)
-        return [slack, *(frozenset(p for p in chosen if p.name == name) for name in names)]
+        return [slack, *(frozenset(p for p in chosen if p.name == name) for name in names), chosen]
 
     chosen, seen = completed(first), set()
     while chosen not in seen:

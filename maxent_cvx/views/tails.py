@@ -111,8 +111,9 @@ def _quantile_rows(draft: Draft, level: float, lo: float, hi: float) -> list[Row
                 f"probability {level:g} below a value.",
                 constraints=(draft.name,),
             )
+        kind = "scenario" if (below == up_to).all() else "scenario with a positive prior"
         draft.notes.append(
-            f"No scenario lies at {what}, so it asks for probability {level:g} below {hi:.6g}."
+            f"No {kind} lies at {what}, so it asks for probability {level:g} below {hi:.6g}."
         )
         return [Row(f"P(x < {hi:.6g})", up_to, level, level)]
     # A quantile jumps where a probability meets the level, so stay clear by more than the
