@@ -185,10 +185,6 @@ class Reading(Draft):
                 if self.view.radius is None:
                     value = float(self.weights @ row.values)
                     self.targets[i] = row._replace(lo=min(row.lo, value), hi=max(row.hi, value))
-            what = repr(self.name)
-            if not self.view.statistic.x.scalar:
-                what = f"The {self.label(self.view.statistic.word)} in {what}"
-            self.notes.append(f"{what} already holds, so nothing more is fixed for it.")
         return self
 
 
@@ -222,6 +218,12 @@ def remarks(drafts: Iterable[Draft]) -> tuple[str, ...]:
                 reasons[reason] += items
         parts = [f"{', '.join(items)}, {reason}" for reason, items in reasons.items()]
         notes += [f"{name!r} has {'; '.join(parts)}."] * bool(parts)
+        holding = [draft for draft in columns if isinstance(draft, Reading) and draft.infers]
+        if len(holding) == columns[0].view.lo.size:
+            notes.append(f"{name!r} already holds, so nothing unstated is fixed for it.")
+        elif holding:
+            which = ", ".join(draft.label("the " + draft.view.statistic.word) for draft in holding)
+            notes.append(f"{name!r} already holds for {which}, so no mean is fixed there.")
         notes += [note for draft in columns for note in draft.notes]
     return tuple(dict.fromkeys(notes))
 

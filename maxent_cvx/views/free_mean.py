@@ -51,8 +51,13 @@ class FreeMean(Unknown):
         x = self.draft.values
         variances = (weights @ (x - weights @ x) ** 2, self.hi)
         self.unit = math.sqrt(min((v for v in variances if 0 < v < math.inf), default=1.0))
+        least, most = x.min(), x.max()
+        if self.lo > 0 and self.draft.view.distortion is None:
+            # A variance is at most (most - mean) * (mean - least): Bhatia and Davis.
+            reach = math.sqrt(max(((most - least) / 2) ** 2 - self.lo, 0))
+            least, most = (least + most) / 2 - reach, (least + most) / 2 + reach
         lo, hi, _ = Ledger(problem).limits(x)
-        return float(np.clip(x.min(), lo, hi)), float(np.clip(x.max(), lo, hi))
+        return float(np.clip(least, lo, hi)), float(np.clip(most, lo, hi))
 
     def rows(self, interval: Interval, best: Fit | None) -> Rows:
         lo, hi = interval

@@ -79,7 +79,8 @@ class FreeVaR(Unknown):
 
     def _tangent(self, interval: Interval, best: Fit | None) -> float:
         a, b = interval
-        return (a + b) / 2 if best is None else min(max(best.interval[0], a), b)
+        # From b the row overstates the CVaR by b - a at most, whatever the weights.
+        return b if best is None else min(max(best.interval[0], a), b)
 
     def halves(self, interval: Interval, fit: Fit | None, best: Fit | None) -> list[Interval]:
         a, b = interval

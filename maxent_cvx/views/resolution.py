@@ -106,9 +106,9 @@ class _Resolver:
         ]
         if any(draft.fixed and not draft.targets for draft in drafts):
             applied.append(f"the {'stated' if stage is Stage.VARIANCES else 'fixed'} moments")
-        source = f"its value given only {', '.join(applied)}" if applied else (
-            "its value before any constraint is applied"
-        )  # fmt: skip
+        source = "its value before any constraint is applied"
+        if applied:
+            source = "its value given only " + " and ".join(applied)
         return Reference(self._answer(problem, drafts)[1], source)
 
     def _settled(self, problem: Any, drafts: list[Draft]) -> list[Draft]:

@@ -23,6 +23,7 @@ from ..constraints import Constraint
 from ..errors import ConvergenceError, InfeasibleError
 from ..inputs import Array
 from ..solution import Solution
+from .coherence import incoherent
 from .drafts import Row, block, softened
 from .unknown import FIXED, Fit, Interval, Unknown
 
@@ -43,8 +44,9 @@ def best_values(problem: Any, unknowns: Sequence[Unknown]) -> list[float]:
     search.run()
     if search.best is None:
         raise _conflict(problem, ordered)
+    spans = dict(zip(ordered, search.spans, strict=True))
     # A VaR is read from the weights, since two neighbouring candidates can give the same answer.
-    return [unknown.value(search.best[0].weights) for unknown in unknowns]
+    return [float(np.clip(u.value(search.best[0].weights), *spans[u])) for u in unknowns]
 
 
 def _content(unknown: Unknown) -> tuple[Any, ...]:
@@ -87,6 +89,9 @@ class _Search:
             if self.solves > MOST_SOLVES:
                 raise self._unproved(f"took more than {MOST_SOLVES:,} solves", bound)
             bound, smaller = self._explored(box, bound, known)
+            # Only where the first point has failed, so that most searches never pay for it.
+            if known and self.best is None and incoherent(self.unknowns):
+                return False
             if smaller is None:
                 undecided = min(undecided, bound)
             for part in smaller or ():
@@ -266,6 +271,8 @@ class _Search:
 
 def _conflict(problem: Any, unknowns: Sequence[Unknown]) -> InfeasibleError:
     """The error for a search in which every box was refuted, naming a minimal set."""
+    if clashing := incoherent(unknowns):
+        problem, unknowns = problem.replace(**dict.fromkeys(problem.constraints)), clashing
     names = list(dict.fromkeys([*problem.constraints, *(u.draft.name for u in unknowns)]))
     for name in names.copy():
         rest = [u for u in unknowns if u.draft.name != name]

@@ -86,7 +86,7 @@ class Unknown(ABC):
         mean = float(exact.values @ fit.weights)
         allowed = 0.0
         if self.draft.view.distortion is not None and fit.rows:
-            allowed = max(_outside(row, row.values @ fit.weights) for row in fit.rows)
+            allowed = max(_outside(row, float(row.values @ fit.weights)) for row in fit.rows)
         spread = math.sqrt((exact.values - mean) ** 2 @ fit.weights)
         return max(_outside(exact, mean) - allowed, 0) / (spread + 1e-100)
 

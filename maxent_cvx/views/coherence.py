@@ -1,0 +1,60 @@
+"""Prove that views on CVaR clash whatever the weights, because CVaR is a coherent risk measure.
+
+It rises with the level, and is monotone, subadditive and positively homogeneous. So if one loss
+is at most ``t + sum(c[i] * loss[i])`` in every scenario, with c >= 0, its CVaR is at most
+``t + sum(c[i] * cap[i])`` for caps at its level or above. Branch and bound would need a fine grid
+of VaRs to show the same.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from .. import deadline
+from ..certificate import DEFAULT_TOL
+from .free_var import FreeVaR
+from .unknown import Unknown
+
+
+def incoherent(unknowns: Sequence[Unknown]) -> list[Unknown]:
+    """A floor on a CVaR and a minimal set of caps that rule it out, or nothing."""
+    tails = [u for u in unknowns if isinstance(u, FreeVaR) and u.draft.view.distortion is None]
+    for floor in (tail for tail in tails if tail.draft.lo > -np.inf):
+        caps = [
+            t for t in tails if t is not floor and t.draft.hi < np.inf and t.level >= floor.level
+        ]
+        if _ruled_out(floor, caps):
+            for cap in caps.copy():
+                if _ruled_out(floor, fewer := [other for other in caps if other is not cap]):
+                    caps = fewer
+            return [floor, *caps]
+    return []
+
+
+def _ruled_out(floor: FreeVaR, caps: list[FreeVaR]) -> bool:
+    """Look for c by a linear program, adding the worst scenario each time, and check it on all."""
+    if not caps:
+        return False
+    from scipy.optimize import linprog
+
+    # Each loss is measured from its own target, so the proof is a c with shortfall < c @ excess.
+    scale = float(np.ptp(floor.loss)) or 1.0
+    shortfall = (floor.loss - floor.draft.lo) / scale
+    excess = np.array([(cap.loss - cap.draft.hi) / (np.ptp(cap.loss) or 1.0) for cap in caps])
+    c, scenarios = np.zeros(len(caps)), []
+    while True:
+        deadline.check()
+        left = shortfall - c @ excess
+        if left[worst := int(left.argmax())] < -DEFAULT_TOL * (1 + c.sum()):
+            return True
+        if worst in scenarios:
+            return False
+        scenarios.append(worst)
+        rows = -np.column_stack([excess[:, scenarios].T, np.ones(len(scenarios))])
+        bounds = [(0, None)] * len(caps) + [(-1, None)]
+        found = linprog(np.eye(len(bounds))[-1], rows, -shortfall[scenarios], bounds=bounds)
+        if not found.success or found.fun >= 0:
+            return False
+        c = np.maximum(found.x[:-1], 0)
