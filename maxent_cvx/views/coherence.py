@@ -13,9 +13,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from .. import deadline
-from ..certificate import DEFAULT_TOL
 from .free_var import FreeVaR
 from .unknown import Unknown
+
+# A proof must hold by more than a certificate lets a row miss, as a share of each loss's range.
+_CLEARANCE = 1e-9
 
 
 def incoherent(unknowns: Sequence[Unknown]) -> list[Unknown]:
@@ -39,7 +41,7 @@ def _ruled_out(floor: FreeVaR, caps: list[FreeVaR]) -> bool:
         return False
     from scipy.optimize import linprog
 
-    # Each loss is measured from its own target, so the proof is a c with shortfall < c @ excess.
+    # Each loss is measured from its own target, so a proof has shortfall < c @ excess throughout.
     scale = float(np.ptp(floor.loss)) or 1.0
     shortfall = (floor.loss - floor.draft.lo) / scale
     excess = np.array([(cap.loss - cap.draft.hi) / (np.ptp(cap.loss) or 1.0) for cap in caps])
@@ -47,7 +49,7 @@ def _ruled_out(floor: FreeVaR, caps: list[FreeVaR]) -> bool:
     while True:
         deadline.check()
         left = shortfall - c @ excess
-        if left[worst := int(left.argmax())] < -DEFAULT_TOL * (1 + c.sum()):
+        if left[worst := int(left.argmax())] < -_CLEARANCE * (1 + c.sum()):
             return True
         if worst in scenarios:
             return False

@@ -60,7 +60,9 @@ class Ledger:
 
     reference: Callable[[], Reference]
 
-    def __init__(self, problem: Any) -> None:
+    def __init__(self, problem: Any, *, cap_margin: bool = True) -> None:
+        # Whether a cap on a quantile keeps its probability clear of the level.
+        self.cap_margin = cap_margin
         self.problem, self.reversed = problem, isinstance(problem, ReverseProblem)
         self._rows: list[Row] = []
         for name, given in problem.constraints.items():
@@ -201,7 +203,7 @@ def blocks(drafts: Iterable[Draft]) -> dict[str, Constraint]:
         if targets:
             found[name] = softened(block(targets, x.index), view)
             # A distortion with labelled weights is matched against the columns' own labels.
-            if view.distortion is not None and x.labels and len(targets) == len(x.labels) > 1:
+            if view.distortion is not None and not x.scalar and len(targets) == len(x.rows):
                 found[name] = replace(found[name], labels=x.labels)
         if fixed:
             found[f"{name}.fixed"] = block(fixed, x.index)

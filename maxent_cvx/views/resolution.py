@@ -35,9 +35,29 @@ def resolved(views: Mapping[str, Any], problem: Any) -> Resolution:
     zero, quantities = np.zeros(1), {name: view.statistic.x for name, view in views.items()}
     probes = {n: Constraint(x.rows[:1], zero, zero, index=x.index) for n, x in quantities.items()}
     problem = problem.subject_to(**probes).replace(**dict.fromkeys(probes))
-    drafts = _Resolver(views, problem).drafts()
+    drafts = _drafts(views, problem)
     drafts.sort(key=lambda draft: list(views).index(draft.name))
     return Resolution(blocks(drafts), _notes(drafts))
+
+
+def _drafts(views: Mapping[str, Any], problem: Any) -> list[Draft]:
+    """A cap on a quantile asks for a little more than it must, so that alone is no refutation."""
+    resolver = _Resolver(views, problem, cap_margin=True)
+    if not any(view.statistic.caps_quantile(view.hi) for view in views.values()):
+        return resolver.drafts()
+    with suppress(InfeasibleError):
+        if _solvable(problem, drafts := resolver.drafts()):
+            return drafts
+    return _Resolver(views, problem, cap_margin=False).drafts()
+
+
+def _solvable(problem: Any, drafts: list[Draft]) -> bool:
+    try:
+        problem.subject_to(**blocks(drafts)).solve()
+    except (InfeasibleError, ConvergenceError):
+        deadline.check()
+        return False
+    return True
 
 
 def _notes(drafts: list[Draft]) -> tuple[str, ...]:
@@ -47,8 +67,8 @@ def _notes(drafts: list[Draft]) -> tuple[str, ...]:
 class _Resolver:
     """The answers to a problem with only some of its parts imposed."""
 
-    def __init__(self, views: Mapping[str, Any], problem: Any) -> None:
-        self.views, self.problem = views, problem
+    def __init__(self, views: Mapping[str, Any], problem: Any, *, cap_margin: bool) -> None:
+        self.views, self.problem, self.cap_margin = views, problem, cap_margin
         self.plain = {
             name: given
             for name, given in problem.constraints.items()
@@ -72,7 +92,18 @@ class _Resolver:
         self.may_infer = True
         # An equality nearly always fails until it is imposed.
         first = [Part(name) for name, given in self.plain.items() if (given.lo == given.hi).any()]
-        chosen = needed(everything, frozenset(first), cache(self._outcome))
+        outcome = cache(self._outcome)
+        chosen = needed(everything, frozenset(first), outcome)
+        drafts = self._completed(chosen)
+        if chosen != everything and (found := outcome(chosen)):
+            # A part that holds only to within rounding can contradict a moment that is fixed.
+            marginal = {part for part in everything - chosen if found.miss(part) > 0}
+            if marginal and not _solvable(self.problem, drafts):
+                return self._completed(chosen | marginal)
+        return drafts
+
+    def _completed(self, chosen: Parts) -> list[Draft]:
+        """The rows of the chosen views, and slack rows for the others."""
         drafts = self._settled(*self._drafted(chosen))
         if holding := [part for part in self.parts if part.columns and part not in chosen]:
             weights = self._answer(*self._drafted(chosen))[1]
@@ -82,7 +113,7 @@ class _Resolver:
     def _drafted(self, chosen: Parts, last: Stage = Stage.CORRELATIONS) -> tuple[Any, list[Draft]]:
         """The chosen plain constraints as a problem, and the chosen views up to some stage."""
         problem = self.problem.replace(**{n: None for n in self.plain if Part(n) not in chosen})
-        ledger = Ledger(problem)
+        ledger = Ledger(problem, cap_margin=self.cap_margin)
         drafts = [
             Draft(part.name, self.views[part.name], column, ledger)
             for part in self.parts
@@ -147,7 +178,7 @@ class _Resolver:
         return max(miss(rows, weights) for rows in blocks(self._readings(part, weights)).values())
 
     def _readings(self, part: Part, weights: Array) -> list[Reading]:
-        view, ledger = self.views[part.name], Ledger(self.problem)
+        view, ledger = self.views[part.name], Ledger(self.problem, cap_margin=self.cap_margin)
         return [Reading(part.name, view, column, ledger, weights) for column in part.columns]
 
 

@@ -30,7 +30,9 @@ from .unknown import FIXED, Fit, Interval, Unknown
 # The relative gap at which a box is closed: the default tolerance of a certificate.
 _GAP = 1e-9
 # A search that has not closed by now is growing exponentially with the number of unknowns.
-MOST_SOLVES = 10_000
+_MOST_SOLVES = 10_000
+# Marks the blocks that the search adds for a view.
+_OWN = ".search"
 
 Box = tuple[Interval, ...]
 Point = tuple[float, ...]
@@ -67,6 +69,8 @@ class _Search:
         self.cost, self.gap = math.inf, _GAP
         self.solves = 0
         self._tried: dict[Point, bool] = {}
+        # The views that made the last solve infeasible.
+        self._clashing: set[str] = set()
         self._starts: dict[Any, Array] = {}
 
     @property
@@ -86,8 +90,8 @@ class _Search:
         boxes: list[tuple[float, int, Box, list[Fit] | None]] = [(-math.inf, 0, box, fits)]
         while boxes and boxes[0][0] < self.cutoff and not (any_answer and self.best):
             bound, _, box, known = heapq.heappop(boxes)
-            if self.solves > MOST_SOLVES:
-                raise self._unproved(f"took more than {MOST_SOLVES:,} solves", bound)
+            if self.solves > _MOST_SOLVES:
+                raise self._unproved(f"took more than {_MOST_SOLVES:,} solves", bound)
             bound, smaller = self._explored(box, bound, known)
             # Only where the first point has failed, so that most searches never pay for it.
             if known and self.best is None and incoherent(self.unknowns):
@@ -131,14 +135,15 @@ class _Search:
         return bound, self._split(tuple(narrow), fits)
 
     def _split(self, box: Box, fits: list[Fit] | None) -> list[Box] | None:
-        """Halve the interval whose rows were loosest, or failing that the widest."""
+        """Halve the interval whose rows were loosest, preferring views that have just clashed."""
         if all(lo == hi for lo, hi in box):
             return [box]
 
-        def need(i: int) -> float:
+        def need(i: int) -> tuple[bool, float]:
             (lo, hi), (least, most) = box[i], self.spans[i]
             error = self.unknowns[i].error(fits[i]) if fits and len(box) > 1 else 0.0
-            return error + _GAP * (hi - lo) / (most - least)
+            blamed = error > 0 and self.unknowns[i].draft.name in self._clashing
+            return blamed, error + _GAP * (hi - lo) / (most - least)
 
         for i in sorted((i for i, (lo, hi) in enumerate(box) if lo < hi), key=need, reverse=True):
             fit, best = fits[i] if fits else None, self.best[i] if self.best else None
@@ -210,7 +215,7 @@ class _Search:
         return fits
 
     def _offer(self, fits: list[Fit]) -> None:
-        if fits[0].solution.objective < self.cost:
+        if fits[0].solution.objective < self.cutoff:
             self.best, self.cost = fits, fits[0].solution.objective
 
     def _solved(self, box: Box) -> list[Fit] | None:
@@ -222,7 +227,7 @@ class _Search:
         for i, (unknown, interval) in enumerate(zip(self.unknowns, box, strict=True)):
             own = []
             for suffix, part in unknown.rows(interval, self.best[i] if self.best else None).items():
-                name = f"{unknown.draft.name}.search{suffix}"
+                name = f"{unknown.draft.name}{_OWN}{suffix}"
                 if suffix != FIXED:
                     views[name] = unknown.draft.view
                 own += [(name, len(rows[name]) + j) for j in range(len(part))]
@@ -232,8 +237,10 @@ class _Search:
         blocks |= {name: softened(blocks[name], view) for name, view in views.items()}
         try:
             solution = self._warm_solve(blocks)
-        except InfeasibleError:
+        except InfeasibleError as error:
+            self._clashing = {name.partition(_OWN)[0] for name in error.constraints}
             return None
+        self._clashing = set()
         weights, y, fits = np.asarray(solution.weights), solution.multipliers, []
         for interval, own in zip(box, places, strict=True):
             multipliers = np.array([y[name][j] for name, j in own])

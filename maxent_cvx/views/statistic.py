@@ -41,6 +41,10 @@ class Statistic(ABC):
     def add_rows(self, stage: Stage, draft: Draft) -> None:
         """Write the rows of one column that belong to this stage."""
 
+    def caps_quantile(self, hi: Array) -> bool:
+        """Whether a view with this upper bound puts a cap on a quantile."""
+        return False
+
     def between(self, lower: Any, upper: Any) -> StatisticView:
         """Keep it in ``[lower, upper]``. An infinite end leaves that side open."""
         what = f"The target of {self.word}"
@@ -112,7 +116,7 @@ class StatisticView(View):
     def _stand_in(self) -> Constraint:
         """A constraint on the same columns, to check a distortion and its settings against."""
         x = self.statistic.x
-        return Constraint(x.rows, self.lo, self.hi, x.scalar, x.labels)
+        return Constraint(x.rows, self.lo, self.hi, x.scalar, None if x.scalar else x.labels)
 
     def _as_soft_as(self, model: Constraint) -> StatisticView:
         return replace(self, distortion=model.distortion, sigma=model.sigma, radius=model.radius)

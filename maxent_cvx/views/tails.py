@@ -66,6 +66,9 @@ class Quantile(Statistic):
             for row in _quantile_rows(draft, self.level, draft.lo, draft.hi):
                 draft.require(row._replace(label=draft.label(row.label)))
 
+    def caps_quantile(self, hi: Array) -> bool:
+        return bool((hi < np.inf).any())
+
     def __repr__(self) -> str:
         return f"quantile at {self.level:g}"
 
@@ -95,6 +98,9 @@ class CVaR(Statistic):
             if not draft.notes:
                 draft.reasons["as stated"].append(f"the VaR fixed at {self.var:.6g}")
 
+    def caps_quantile(self, hi: Array) -> bool:
+        return self.var is not None
+
     def __repr__(self) -> str:
         return f"CVaR at {self.level:g}"
 
@@ -120,7 +126,11 @@ def _quantile_rows(draft: Draft, level: float, lo: float, hi: float) -> list[Row
     # certificate lets a row miss.
     margin = 2 * level_slack(level)
     rows = [Row(f"P(x < {lo:.6g})", below, -np.inf, level - margin)] if lo > -np.inf else []
-    return rows + [Row(f"P(x <= {hi:.6g})", up_to, level + margin, np.inf)] * bool(hi < np.inf)
+    if hi < np.inf:
+        rows.append(
+            Row(f"P(x <= {hi:.6g})", up_to, level + margin * draft.ledger.cap_margin, np.inf)
+        )
+    return rows
 
 
 def _one_level(level: Any) -> float:
