@@ -200,6 +200,8 @@ SHUFFLED = pd.Series(X, index=[2, 0, 1])
         (lambda: mx.variance(SHUFFLED) == 1, ValueError, "another order"),
         (lambda: mx.correlation(X, [1, 2]) == 0, ValueError, "3 and 2 values"),
         (lambda: mx.correlation(X, [0.1] * 3) == 0, ValueError, "variance of y is zero"),
+        (lambda: mx.variance(X, mean="held"), ValueError, 'or "free"'),
+        (lambda: mx.correlation(X, X, means="free"), ValueError, "two numbers"),
         (lambda: mx.ranking(X), ValueError, "two or more"),
     ],
 )

@@ -147,10 +147,8 @@ def test_levels_must_be_one_probability(statistic, level):
         statistic([1, 2, 3], level)
 
 
-def test_the_reversed_problem_needs_a_stated_var():
+def test_the_reversed_problem_takes_a_stated_var():
     loss = np.arange(6.0)
-    with pytest.raises(ValueError, match="var="):
-        mx.ReverseProblem().subject_to(tail=mx.cvar(loss, 0.5) == 4.5).solve()
     solution = mx.ReverseProblem().subject_to(tail=mx.cvar(loss, 0.5, var=3) == 4.5).solve()
     assert shortfall(solution, loss, 0.5) == pytest.approx(4.5)
 
@@ -161,3 +159,27 @@ def test_a_quantile_between_outcomes_is_reported_as_the_one_below(seed):
     for target in (1.2, 2.0):
         solution = mx.Problem().subject_to(q=mx.quantile(loss, 0.95) == target).solve()
         assert solution.quantile(loss, 0.95) == loss[loss < target].max()
+
+
+@pytest.mark.parametrize(
+    "problem",
+    [
+        mx.Problem([1, 1, 0, 1]),
+        mx.Problem(weight_bounds=(0, [1, 1, 0, 1])),
+        mx.Problem().subject_to(none=mx.probability([0, 0, 1, 0]) == 0),
+    ],
+)
+@pytest.mark.parametrize("bounds", [(2, 5), (5, 8)])
+def test_a_quantile_range_without_a_possible_scenario_is_infeasible(problem, bounds):
+    with pytest.raises(mx.InfeasibleError) as caught:
+        problem.subject_to(q=mx.quantile([0, 1, 6, 10], 0.95).between(*bounds)).solve()
+    assert "q" in caught.value.constraints
+
+
+def test_a_quantile_whose_probability_is_exactly_the_level():
+    x = np.arange(100.0)
+    problem = mx.Problem().subject_to(p=mx.probability(x > 60) == 0.05)
+    capped = problem.subject_to(q=mx.quantile(x, 0.95) <= 60).solve()
+    assert capped.weights == pytest.approx(np.where(x > 60, 0.05 / 39, 0.95 / 61))
+    with pytest.raises(mx.InfeasibleError):
+        problem.subject_to(q=mx.quantile(x, 0.95) >= 61).solve()

@@ -97,8 +97,10 @@ class _Resolver:
         drafts = self._completed(chosen)
         if chosen != everything and (found := outcome(chosen)):
             # A part that holds only to within rounding can contradict a moment that is fixed.
-            marginal = {part for part in everything - chosen if found.miss(part) > 0}
+            marginal = frozenset(part for part in everything - chosen if found.miss(part) > 0)
             if marginal and not _solvable(self.problem, drafts):
+                rest = everything - marginal
+                chosen = needed(rest, chosen, lambda parts: outcome(parts | marginal))
                 return self._completed(chosen | marginal)
         return drafts
 
