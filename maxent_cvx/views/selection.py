@@ -85,7 +85,11 @@ def needed(everything: Parts, first: Parts, outcome: Callable[[Parts], Outcome |
         order = sorted(chosen, key=lambda part: (start.miss(part) if start else 0, part))
         names = dict.fromkeys(part.name for part in order)
         slack = frozenset(p for p in chosen if found and found.miss(p) < -_HOLDS_WITHIN)
-        return [slack, *(frozenset(p for p in chosen if p.name == name) for name in names), chosen]
+        return [
+            slack,
+            *(frozenset(p for p in chosen if p.name == name) for name in names),
+            everything,
+        ]
 
     chosen, seen = completed(first), set()
     while chosen not in seen:
