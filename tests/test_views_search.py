@@ -156,6 +156,13 @@ def test_free_means_of_a_table_are_stationary(scale):
     assert solution.multipliers["v"][2:] * table.std(axis=0) == pytest.approx([0, 0], abs=1e-7)
 
 
+def test_two_free_views_on_one_quantity_act_as_one():
+    free = mx.volatility(X, mean="free")
+    one = mx.Problem().subject_to(free >= 0.03).solve()
+    two = mx.Problem().subject_to(free >= 0.03, free <= 0.05).solve()
+    assert np.abs(two.weights - one.weights).sum() < 1e-7
+
+
 @pytest.mark.filterwarnings("ignore:DescStatUV:FutureWarning")
 @pytest.mark.parametrize("variance", [0.6, 1.5])
 def test_the_reversed_problem_gives_the_likelihood_ratio_of_a_variance(variance):

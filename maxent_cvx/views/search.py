@@ -168,24 +168,27 @@ class _Search:
         """Move the free means to a stationary point: a small gap alone leaves them rough."""
         assert self.best is not None
         start = np.array([fit.interval[0] for fit in self.best])
-        moving = [i for i, u in enumerate(self.unknowns) if u.continuous]
-        moving = [i for i in moving if self.spans[i][0] < self.spans[i][1]]
-        if not moving:
+        # Views on one quantity share its mean, so they move together.
+        sharing = defaultdict(list)
+        for i, (unknown, (lo, hi)) in enumerate(zip(self.unknowns, self.spans, strict=True)):
+            if unknown.continuous and lo < hi:
+                sharing[unknown.draft.values.tobytes()].append(i)
+        if not (moving := list(sharing.values())):
             return
         from scipy.optimize import root
 
-        units = np.array([self.unknowns[i].unit for i in moving])
         latest = self.best
 
         def drifts(steps: Array) -> Array:
             nonlocal latest
             point = start.copy()
-            point[moving] += (steps - 1) * units
+            for group, step in zip(moving, steps - 1, strict=True):
+                point[group] = start[group[0]] + step * self.unknowns[group[0]].unit
             if (fits := self._solved(tuple((c, c) for c in point.tolist()))) is None:
                 raise _Stop
             latest = fits
             self._offer(fits)
-            found = np.array([self.unknowns[i].drift(fits[i]) for i in moving])
+            found = np.array([sum(self.unknowns[i].drift(fits[i]) for i in g) for g in moving])
             if np.abs(found).max() < _GAP:
                 raise _Stop
             return found
