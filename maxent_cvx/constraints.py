@@ -127,10 +127,14 @@ def _fault_in_bounds(lo: Array, hi: Array) -> str:
 
 @dataclass(frozen=True)
 class Resolution:
-    """What views turn into: blocks of linear rows by name, and what was fixed to get them."""
+    """What views turn into: blocks of linear rows by name, and what was fixed to get them.
+
+    The rows suit the constraints named in ``tuned_to`` only at the sigma that they were given.
+    """
 
     constraints: Mapping[str, Constraint]
     notes: tuple[str, ...] = ()
+    tuned_to: frozenset[str] = frozenset()
 
 
 class View(ABC):

@@ -16,7 +16,7 @@ from .certificate import DEFAULT_TOL, UNPOLISHED_TOL, Certificate
 from .constraints import Constraint, View
 from .distortions import Distortion
 from .divergences import Divergence, ReversedEntropy
-from .form import Form, standard_form
+from .form import Block, Form, standard_form
 from .inputs import (
     Array,
     as_floats,
@@ -46,6 +46,7 @@ class BaseProblem(Builder):
 
     def __init__(self, k: int | None, index: Any) -> None:
         super().__init__()
+        self._tuned_to: frozenset[str] = frozenset()
         self._k, self._index = k, index
 
     @abstractmethod
@@ -113,7 +114,7 @@ class BaseProblem(Builder):
         >>> round(twice.exact_threshold(), 4)
         1.0986
         """
-        return exact_threshold(self.form, chosen_block(self.form, block))
+        return exact_threshold(self.form, self._varied(block))
 
     def path(
         self,
@@ -141,7 +142,7 @@ class BaseProblem(Builder):
         values = checked_sigmas(sigmas)
         with Watch(time_limit, progress, np.unique(values).size, "sigma") as watch:
             route = self._route(solver, tol, polish, options, Watch(time_limit))
-            return traced(self.form, chosen_block(self.form, block), values, route, watch)
+            return traced(self.form, self._varied(block), values, route, watch)
 
     def verify(self, w: Any, y: Any = None, *, tol: float | None = None) -> Certificate:
         """Check anyone's weights, which should sum to one, against this problem.
@@ -192,16 +193,28 @@ class BaseProblem(Builder):
                 extras[name] = statement
         known = self
         notes: tuple[str, ...] = ()
+        self._tuned_to = frozenset()
         if views:
             known = self.replace(**dict.fromkeys(views))
             resolution = next(iter(views.values())).resolve(views, known)
             known, notes = known.subject_to(**resolution.constraints), resolution.notes
+            self._tuned_to = resolution.tuned_to
             rows |= {name: known._statements[name] for name in resolution.constraints}
         if known._k is None:
             raise ValueError(
                 "The number of outcomes is unknown: give a prior or a moment constraint."
             )
         return standard_form(rows, self._divergence(known._k), extras, notes, known._index)
+
+    def _varied(self, name: str | None) -> Block:
+        """The block whose sigma is to vary while all the rows stay as they are."""
+        block = chosen_block(self.form, name)
+        if block.name in self._tuned_to:
+            raise ValueError(
+                f"What the views fix depends on the sigma of {block.name!r}. Solve at each sigma, "
+                "or state those values with mean=, means=, volatilities= or var=."
+            )
+        return block
 
     def _route(
         self, solver: str, tol: float | None, polish: bool, options: dict[str, Any], watch: Watch

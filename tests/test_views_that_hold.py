@@ -95,3 +95,28 @@ def test_notes_name_what_the_fixed_values_were_taken_under():
 def test_a_blend_gives_each_note_to_its_part():
     bold = mx.Problem().subject_to(v=mx.variance(A, mean=1) == 2)
     assert "In part 1: 'v' has the mean fixed at 1, as stated." in mx.blend(bold, 0.5).summary()
+
+
+@pytest.mark.parametrize(
+    "views",
+    [
+        {"s": (mx.cvar(A) == 5).soft(mx.Norm(1))},
+        {"s": (mx.variance(A, mean="free") == 1).soft(mx.Norm(1))},
+        {"s": (mx.mean(A) == 1).soft(mx.Norm(1)), "v": mx.variance(B) == 1},
+        {"s": (mx.mean(A) == 1).soft(mx.Norm(1), 1e-3), "v": mx.variance(A) <= 1.01 * A.var()},
+    ],
+)
+def test_a_path_refuses_rows_that_suit_only_one_sigma(views):
+    problem = mx.Problem().subject_to(**views)
+    with pytest.raises(ValueError, match="depends on the sigma of 's'"):
+        problem.path([0.1, 1])
+    with pytest.raises(ValueError, match="depends on the sigma of 's'"):
+        problem.exact_threshold()
+
+
+def test_the_path_of_a_view_with_a_held_mean_matches_separate_solves():
+    view = mx.variance(A) == 1
+    path = mx.Problem().subject_to(v=view.soft(mx.Norm(1))).path([0.01, 0.1])
+    for sigma, point in zip(path.sigmas, path, strict=True):
+        alone = mx.Problem().subject_to(v=view.soft(mx.Norm(1), sigma)).solve()
+        assert point.weights == pytest.approx(alone.weights)

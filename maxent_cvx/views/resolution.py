@@ -37,7 +37,9 @@ def resolved(views: Mapping[str, Any], problem: Any) -> Resolution:
     problem = problem.subject_to(**probes).replace(**dict.fromkeys(probes))
     drafts = _drafts(views, problem)
     drafts.sort(key=lambda draft: list(views).index(draft.name))
-    return Resolution(blocks(drafts), _notes(drafts))
+    return Resolution(
+        blocks(drafts), _notes(drafts), _tuned_to(drafts, [*problem.constraints, *views])
+    )
 
 
 def _drafts(views: Mapping[str, Any], problem: Any) -> list[Draft]:
@@ -58,6 +60,18 @@ def _solvable(problem: Any, drafts: list[Draft]) -> bool:
         deadline.check()
         return False
     return True
+
+
+def _tuned_to(drafts: list[Draft], names: list[str]) -> frozenset[str]:
+    """The constraints whose sigma can change what these drafts have found or left out."""
+    tuned: set[str] = set()
+    for draft in drafts:
+        holds = isinstance(draft, Reading) and draft.infers
+        if (draft.unknown and draft.fixed) or (holds and draft.view.radius is not None):
+            return frozenset(names)
+        if holds or draft.used_reference:
+            tuned |= set(names) - {draft.name}
+    return frozenset(tuned)
 
 
 def _notes(drafts: list[Draft]) -> tuple[str, ...]:
