@@ -151,10 +151,7 @@ def compare_solvers(
         raise ValueError(f"The solvers are {SOLVERS}, which leaves out {sorted(unknown)}.")
     tol = positive_number(tol, "tol")
     # A malformed problem is the caller's error and not a solver's, so it is raised here.
-    if (form := problem.form).extras:
-        from .solvers.conic.rules import Rules
-
-        Rules(form.extras, form.matrix.k, rescale=False)
+    _ = problem.form
     runs = (_run(problem, name, tol, settings.get(name, {})) for name in dict.fromkeys(names))
     return Comparison(tuple(runs), tol)
 

@@ -71,6 +71,12 @@ def substituted(stated: Any, variable: cp.Variable, value: Any) -> Any:
     return stated.tree_copy({id(variable): value})
 
 
+def with_own_constants(stated: Any) -> Any:
+    """An expression or a constraint that no longer shares the caller's arrays."""
+    arrays = (one for one in stated.constants() if one.shape)
+    return stated.tree_copy({id(one): cp.Constant(one.value.copy()) for one in arrays})
+
+
 class Report(NamedTuple):
     """A solver's own word on a solve."""
 

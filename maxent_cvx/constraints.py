@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from .borrowed import Borrowed
 from .distortions import Distortion, Norm, checked_distortion
 from .inputs import Array, check_finite_rows, frozen, positive_number
 
@@ -36,6 +37,7 @@ class Constraint:
     radius: float | None = None
     # The distortion as it stood when it was attached: a user's function may read loop variables.
     stated: Distortion | None = None
+    borrowed: tuple[Borrowed, ...] = ()
 
     __bool__ = refuse_truth_value
 
@@ -95,7 +97,8 @@ class Constraint:
                 f"{what} has an infinite target in row {unbounded.argmax()}, which bounds "
                 "nothing. Give a finite target or leave the row out."
             )
-        check_finite_rows(self.rows, what)
+        known = next((one.sums.sum(axis=0) for one in self.borrowed if one.rows is self.rows), None)
+        check_finite_rows(self.rows, what, known)
         distortion = stated = None
         if self.distortion is not None:
             distortion = self.distortion.for_rows(self.labels, what)
@@ -103,7 +106,7 @@ class Constraint:
             stated.check(m, what)
         return Constraint(
             self.rows, frozen(lo), frozen(hi), self.scalar, self.labels, self.index,
-            distortion, self.sigma, self.radius, stated,
+            distortion, self.sigma, self.radius, stated, self.borrowed,
         )  # fmt: skip
 
     def _one_per_row(self, bound: Array, what: str) -> Array:
@@ -139,10 +142,14 @@ def _fault_in_bounds(lo: Array, hi: Array) -> str:
 
 @dataclass(frozen=True)
 class Resolution:
-    """What views turn into: blocks of linear rows by name, and what was fixed to get them."""
+    """What views turn into: blocks of linear rows by name, and what was fixed to get them.
+
+    The rows suit the constraints named in ``tuned_to`` only at the sigma that they were given.
+    """
 
     constraints: Mapping[str, Constraint]
     notes: tuple[str, ...] = ()
+    tuned_to: frozenset[str] = frozenset()
 
 
 class View(ABC):

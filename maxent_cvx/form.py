@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from .borrowed import Borrowed
 from .constraints import Constraint
 from .distortions import Distortion, Huber, Norm, Squared
 from .divergences import Divergence
@@ -80,6 +81,13 @@ class Form:
     extras: Mapping[str, Callable[[Any], Any]] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
     index: Any = None
+    borrowed: tuple[tuple[str, Borrowed], ...] = ()
+
+    def unchanged(self) -> Form:
+        """This form, once each table that is read in place is found to be as stated."""
+        for name, table in self.borrowed:
+            table.check(f"constraint {name!r}")
+        return self
 
     @property
     def hard(self) -> Mask:
@@ -106,7 +114,7 @@ class Form:
         """The same problem, with its sums taken about ``centre``."""
         return Form(
             self.matrix.centred(centre), self.lo, self.hi, self.blocks, self.divergence,
-            self.unit, self.extras, self.notes, self.index,
+            self.unit, self.extras, self.notes, self.index, self.borrowed,
         )  # fmt: skip
 
     def keeping(self, rows: Mask) -> Form:
@@ -167,7 +175,8 @@ def standard_form(
     hi = np.concatenate([part.hi for part in parts] or [np.empty(0)])
     # One shared array marks a problem of equalities, which saves work at every step.
     hi = lo if (lo == hi).all() else hi
-    form = Form(matrix, lo, hi, tuple(blocks), divergence, 1.0, extras, notes, index)
+    borrowed = tuple((name, one) for name, given in constraints.items() for one in given.borrowed)
+    form = Form(matrix, lo, hi, tuple(blocks), divergence, 1.0, extras, notes, index, borrowed)
     return _in_safe_units(form) if matrix.can_centre and matrix.in_memory and parts else form
 
 

@@ -15,7 +15,6 @@ from .containers import is_sparse as is_sparse
 from .labels import common_index
 from .labels import in_label_order as in_label_order
 from .labels import shared_index as shared_index
-from .threads import fold, product
 
 # Always float64, which NumPy's annotations lose track of.
 Array = NDArray[Any]
@@ -146,27 +145,22 @@ def as_table(data: Any, what: str, order: Literal["C", "F"] = "C") -> Any:
     return frozen(array.view())
 
 
-def check_finite_rows(rows: Any, what: str) -> None:
-    """Refuse NaN and inf in an (m, k) table, without a temporary of its size."""
+def check_finite_rows(rows: Any, what: str, sums: Any = None) -> None:
+    """Refuse NaN and inf in an (m, k) table, without a temporary of its size.
+
+    ``sums`` is any positively weighted sum of each row, if one is at hand.
+    """
     if rows.dtype.kind != "f":
         return
     if type(rows) is np.ndarray and rows.size <= BLOCK_ENTRIES and np.isfinite(rows).all():
         return
-    with np.errstate(all="ignore"):
-        sums = _row_sums(rows) if isinstance(rows, np.ndarray) else rows.sum(axis=1)
+    if sums is None:
+        with np.errstate(all="ignore"):
+            sums = np.einsum("ij->i", rows) if isinstance(rows, np.ndarray) else rows.sum(axis=1)
     # A sum that is not finite only marks a suspect: finite entries can overflow.
     for index in np.flatnonzero(~np.isfinite(np.asarray(sums))):
         row = rows.tocsr()[[index]].toarray()[0] if is_sparse(rows) else rows[index]
         as_floats(row, f"{what}, row {index}," if rows.shape[0] > 1 else what)
-
-
-def _row_sums(rows: Array) -> Array:
-    """On our own threads: BLAS's would go on spinning, and slow the sweeps that follow."""
-    m, k = rows.shape
-    width = max(4 * BLOCK_ENTRIES // m, 1024)
-    ones = np.ones(width, rows.dtype)
-    starts = range(0, k, width)
-    return fold(lambda j: product(rows[:, j : j + width], ones[: k - j]), starts, np.add)
 
 
 def positive_number(value: Any, what: str, *, allow_zero: bool = False) -> float:

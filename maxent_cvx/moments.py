@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from .borrowed import Borrowed, borrow
 from .constraints import Constraint
 from .containers import column_labels
 from .inputs import Array, as_floats, as_real, as_table, is_dask, is_sparse
@@ -33,6 +34,7 @@ class Moment:
     labels: tuple[Hashable, ...] | None = None
     index: Any = None
     offset: Array | float = 0.0
+    borrowed: tuple[Borrowed, ...] = ()
 
     # Make NumPy and pandas hand `array == moment` to us.
     __array_ufunc__ = None
@@ -89,6 +91,7 @@ class Moment:
             labels,
             shared_index(self.index, other.index, "The second moment"),
             self.offset + other.offset,
+            _still_borrowed(rows, self, other),
         )
 
     def __mul__(self, factor: Any) -> Moment:
@@ -100,7 +103,7 @@ class Moment:
             rows = self.rows.multiply(factor.reshape(-1, 1))
         else:
             rows = self.rows * factor.reshape(-1, 1)
-        return replace(self, rows=rows, offset=self.offset * factor)
+        return replace(self, rows=rows, offset=self.offset * factor, borrowed=_still_borrowed(rows, self))
 
     def __truediv__(self, divisor: Any) -> Moment:
         divisor = self._finite(divisor, "The divisor")
@@ -152,7 +155,7 @@ class Moment:
     def _bounded(self, lo: Array, hi: Array) -> Constraint:
         if type(self.offset) is not float or self.offset:
             lo, hi = lo - self.offset, hi - self.offset
-        return Constraint(self.rows, lo, hi, self.scalar, self.labels, self.index)
+        return Constraint(self.rows, lo, hi, self.scalar, self.labels, self.index, borrowed=self.borrowed)
 
 
 def mean(values: Any) -> Moment:
@@ -179,8 +182,8 @@ def mean(values: Any) -> Moment:
             f"mean() needs one entry or one row for each outcome, but got shape {table.shape}."
         )
     if table.ndim == 1:
-        return Moment(table[None], index=index)
-    return Moment(table.T, False, column_labels(values), index)
+        return Moment(rows := table[None], index=index, borrowed=borrow(rows))
+    return Moment(rows := table.T, False, column_labels(values), index, borrowed=borrow(rows))
 
 
 def probability(event: Any) -> Moment:
@@ -215,6 +218,16 @@ def reordered(moment: Moment, labels: tuple[Hashable, ...] | None, what: str) ->
     rows = moment.rows.tocsr() if is_sparse(moment.rows) else moment.rows
     offset = np.take(moment.offset, order) if np.size(moment.offset) > 1 else moment.offset
     return replace(moment, rows=rows[order], labels=labels, offset=offset)
+
+
+def _still_borrowed(rows: Any, *sources: Moment) -> tuple[Borrowed, ...]:
+    """What rows worked out from some moments still read. Only lazy ones read anything later."""
+    borrowed = tuple(one for moment in sources for one in moment.borrowed)
+    if is_dask(rows):
+        return borrowed
+    for one in borrowed:
+        one.check("a moment")
+    return ()
 
 
 def _widened(rows: Any, m: int) -> Any:

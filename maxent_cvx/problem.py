@@ -11,12 +11,13 @@ import numpy as np
 
 from . import priors
 from .analysis.penalties import chosen_block
+from .borrowed import borrow
 from .builder import Builder
 from .certificate import DEFAULT_TOL, UNPOLISHED_TOL, Certificate
 from .constraints import Constraint, View
 from .distortions import Distortion
 from .divergences import Divergence, ReversedEntropy
-from .form import Form, standard_form
+from .form import Block, Form, standard_form
 from .inputs import (
     Array,
     as_floats,
@@ -31,6 +32,7 @@ from .moments import Moment
 from .paths.continuation import Solve
 from .paths.path import Path, checked_sigmas, traced
 from .paths.threshold import exact_threshold
+from .rules import StatedRule, snapshot
 from .solution import Solution
 from .solvers import dual
 from .solvers.watch import Watch
@@ -46,6 +48,7 @@ class BaseProblem(Builder):
 
     def __init__(self, k: int | None, index: Any) -> None:
         super().__init__()
+        self._tuned_to: frozenset[str] = frozenset()
         self._k, self._index = k, index
 
     @abstractmethod
@@ -90,9 +93,10 @@ class BaseProblem(Builder):
         ConvergenceError
             If no answer could be verified.
         """
-        y = None if start is None else self._multipliers(start, "start")
         with Watch(time_limit, progress) as watch:
-            return self._route(solver, tol, polish, options, watch)(self.form, y)
+            form = self.form
+            y = None if start is None else _multipliers(form, start, "start")
+            return self._route(form, solver, tol, polish, options, watch)(form, y)
 
     def exact_threshold(self, block: str | None = None) -> float:
         """The least sigma at which a constraint's distortion is zero: Theorem 4.3, made sharp.
@@ -113,7 +117,8 @@ class BaseProblem(Builder):
         >>> round(twice.exact_threshold(), 4)
         1.0986
         """
-        return exact_threshold(self.form, chosen_block(self.form, block))
+        form = self.form
+        return exact_threshold(form, self._varied(form, block))
 
     def path(
         self,
@@ -140,8 +145,9 @@ class BaseProblem(Builder):
         """
         values = checked_sigmas(sigmas)
         with Watch(time_limit, progress, np.unique(values).size, "sigma") as watch:
-            route = self._route(solver, tol, polish, options, None)
-            return traced(self.form, chosen_block(self.form, block), values, route, watch)
+            form = self.form
+            route = self._route(form, solver, tol, polish, options, None)
+            return traced(form, self._varied(form, block), values, route, watch)
 
     def verify(self, w: Any, y: Any = None, *, tol: float | None = None) -> Certificate:
         """Check anyone's weights, which should sum to one, against this problem.
@@ -166,8 +172,8 @@ class BaseProblem(Builder):
             raise ValueError(
                 f"w has shape {weights.shape}, but there are {form.matrix.k} outcomes."
             )
-        multipliers = None if y is None else self._multipliers(y, "y")
-        return audit(form, weights.ravel(), multipliers, self._tolerance(tol, polished=True))
+        multipliers = None if y is None else _multipliers(form, y, "y")
+        return audit(form, weights.ravel(), multipliers, _tolerance(form, tol, polished=True))
 
     def to_cvxpy(self, *, elastic: bool = False) -> CvxpyModel:
         """The textbook model, to read, extend and solve.
@@ -178,9 +184,13 @@ class BaseProblem(Builder):
 
         return CvxpyModel(self.form, elastic=elastic)
 
-    @cached_property
+    @property
     def form(self) -> Form:
-        """The stacked rows and bounds that the solvers see."""
+        """The stacked rows and bounds that the solvers see, once the data is found unchanged."""
+        return self._form.unchanged()
+
+    @cached_property
+    def _form(self) -> Form:
         rows: dict[str, Any] = {}
         extras, views = {}, {}
         for name, statement in self._statements.items():
@@ -192,19 +202,34 @@ class BaseProblem(Builder):
                 extras[name] = statement
         known = self
         notes: tuple[str, ...] = ()
+        self._tuned_to = frozenset()
         if views:
             known = self.replace(**dict.fromkeys(views))
             resolution = next(iter(views.values())).resolve(views, known)
             known, notes = known.subject_to(**resolution.constraints), resolution.notes
+            self._tuned_to = resolution.tuned_to
             rows |= {name: known._statements[name] for name in resolution.constraints}
         if known._k is None:
             raise ValueError(
                 "The number of outcomes is unknown: give a prior or a moment constraint."
             )
+        k = known._k
+        extras = {n: f if isinstance(f, StatedRule) else StatedRule(n, f, k) for n, f in extras.items()}
         return standard_form(rows, self._divergence(known._k), extras, notes, known._index)
+
+    def _varied(self, form: Form, name: str | None) -> Block:
+        """The block whose sigma is to vary while all the rows stay as they are."""
+        block = chosen_block(form, name)
+        if block.name in self._tuned_to:
+            raise ValueError(
+                f"What the views fix depends on the sigma of {block.name!r}. Solve at each sigma, "
+                "or state those values with mean=, means=, volatilities= or var=."
+            )
+        return block
 
     def _route(
         self,
+        form: Form,
         solver: str,
         tol: float | None,
         polish: bool,
@@ -217,10 +242,10 @@ class BaseProblem(Builder):
             raise ValueError(
                 f"solver must be 'auto', 'NEWTON' or one of {CONIC_SOLVERS}, not {solver!r}."
             )
-        extras = self.form.extras
+        extras = form.extras
         if name == "AUTO":
             name = "CLARABEL" if extras else "NEWTON"
-        bound = self._tolerance(tol, polished=polish or name == "NEWTON")
+        bound = _tolerance(form, tol, polished=polish or name == "NEWTON")
         if name != "NEWTON":
             from .solvers.conic import route
 
@@ -235,26 +260,17 @@ class BaseProblem(Builder):
         settings = dual.Options(**options)
         return lambda form, y: dual.solve(form, bound, y, settings, watch)
 
-    def _tolerance(self, tol: float | None, *, polished: bool) -> float:
-        if tol is not None:
-            return positive_number(tol, "tol")
-        return DEFAULT_TOL if polished and not self.form.extras else UNPOLISHED_TOL
-
-    def _multipliers(self, given: Any, what: str) -> Array:
-        y = np.atleast_1d(as_floats(multipliers_in_order(given, self.form, what), what))
-        if y.shape != self.form.lo.shape:
-            raise ValueError(f"{what} has shape {y.shape}, but there are {self.form.lo.size} rows.")
-        return y / self.form.unit
-
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in self.__dict__.items() if name != "form"}
+        return {name: value for name, value in self.__dict__.items() if name != "_form"}
 
     def _accepted(self, name: str, statement: Any) -> Any:
         """Check one statement against the outcomes known so far, and note what it adds."""
         what = f"Constraint {name!r}"
         if not isinstance(statement, Constraint):
-            if isinstance(statement, View) or callable(statement):
+            if isinstance(statement, View):
                 return statement
+            if callable(statement):
+                return StatedRule(name, statement, self._k) if self._k else snapshot(statement)
             hint = "compare it with a target" if isinstance(statement, Moment) else (
                 "write mx.mean(x) == b, or a function of w that returns CVXPY constraints"
             )  # fmt: skip
@@ -301,7 +317,7 @@ class BaseProblem(Builder):
                 raise ValueError(f"sense must be '==', '<=', '>=' or {m} of them, not {sense!r}.")
             lo = np.where([one == "<=" for one in senses], -np.inf, lo)
             hi = np.where([one == ">=" for one in senses], np.inf, hi)
-        constraint = Constraint(rows, lo, hi, False, labels, index)
+        constraint = Constraint(rows, lo, hi,  False, labels, index, borrowed=borrow(rows))
         if (distortion is None) != (sigma is None):
             raise ValueError(
                 "Give both distortion and sigma for soft rows, or neither for hard rows."
@@ -421,3 +437,16 @@ class ReverseProblem(BaseProblem):
 
     def _divergence(self, k: int) -> Divergence:
         return ReversedEntropy(k, np.full(k, 1 / k) if self._source is None else self._source)
+
+
+def _tolerance(form: Form, tol: float | None, *, polished: bool) -> float:
+    if tol is not None:
+        return positive_number(tol, "tol")
+    return DEFAULT_TOL if polished and not form.extras else UNPOLISHED_TOL
+
+
+def _multipliers(form: Form, given: Any, what: str) -> Array:
+    y = np.atleast_1d(as_floats(multipliers_in_order(given, form, what), what))
+    if y.shape != form.lo.shape:
+        raise ValueError(f"{what} has shape {y.shape}, but there are {form.lo.size} rows.")
+    return y / form.unit

@@ -13,6 +13,7 @@ import numpy as np
 from .analysis import multipliers, new_outcomes, penalties
 from .analysis.ratio_bound import ratio_bound
 from .analysis.sensitivity import Sensitivity
+from .borrowed import DataChanged
 from .certificate import Certificate
 from .display.tables import Summarised, Table
 from .errors import ConvergenceError
@@ -136,12 +137,16 @@ class Solution(Summarised, Posterior):
     def y_unique(self) -> bool | None:
         """False if the active rows depend on each other or on ``sum(w) = 1``.
 
-        Other multipliers may then give the same weights. None past 2,000 rows.
+        Other multipliers may then give the same weights. None past 2,000 rows, or if large data
+        has been edited since.
         """
         if self.y.size > _MOST_ROWS_FOR_RANK:
             return None
         rows, used = multipliers.loose_rows(self), self.log_weights > -np.inf
-        return not (rows.any() and multipliers.dependence(self, rows, used).basis.size)
+        try:
+            return not (rows.any() and multipliers.dependence(self, rows, used).basis.size)
+        except DataChanged:
+            return None
 
     def row_sets(self, block: str | None = None) -> penalties.RowSets:
         """The violated, tight and slack rows of Theorem 4.7, within one block or among all.
@@ -187,7 +192,7 @@ class Solution(Summarised, Posterior):
         >>> round(mx.Problem().subject_to(wish=wish).solve().ratio_bound(), 4)
         2.7183
         """
-        return ratio_bound(self.form)
+        return ratio_bound(self.form.unchanged())
 
     def sensitivity(self) -> Sensitivity:
         """The derivatives of the objective, y, the moments and w with respect to the targets.

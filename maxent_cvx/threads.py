@@ -16,6 +16,12 @@ import numpy as np
 T = TypeVar("T")
 
 _WORTH_SHARING = 10_000
+# Sweeps are bound by memory, which this many threads saturate.
+_MOST_THREADS = 8
+_THREAD_VARIABLES = (
+    "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "BLIS_NUM_THREADS",
+    "VECLIB_MAXIMUM_THREADS",
+)  # fmt: skip
 
 _lock = threading.Lock()
 _holders = 0
@@ -23,13 +29,22 @@ _restore: list[int] = []
 
 
 @cache
-def _blas() -> tuple[list[Any], int]:
-    """The BLAS libraries, and the number of threads that the user lets them have."""
+def _blas() -> list[Any]:
+    """The BLAS libraries that are loaded, with NumPy's first."""
     from threadpoolctl import ThreadpoolController
 
     libraries = ThreadpoolController().select(user_api="blas").lib_controllers
-    allowed = [library.get_num_threads() for library in libraries]
-    return libraries, min(*allowed, os.cpu_count() or 1, 8)
+    # NumPy may share a system library. A solver's private one is often built for one thread.
+    return sorted(libraries, key=lambda one: ("numpy" not in one.filepath, "scs" in one.filepath))
+
+
+def allowed_threads() -> int:
+    """As many as NumPy's BLAS may use now, or as the usual variables allow if none is found."""
+    with _lock:
+        counts = _restore[:1] if _holders else [one.get_num_threads() for one in _blas()[:1]]
+    settings = (os.environ.get(name, "").partition(",")[0].strip() for name in _THREAD_VARIABLES)
+    counts = counts or [int(setting) for setting in settings if setting.isdigit()]
+    return min(filter(None, (*counts, os.cpu_count() or 1, _MOST_THREADS)))
 
 
 @cache
@@ -45,7 +60,7 @@ def serial_blas() -> Iterator[None]:
     The setting is global, so the last of any concurrent callers restores it.
     """
     global _holders
-    libraries = _blas()[0]
+    libraries = _blas()
     with _lock:
         if not _holders:
             _restore[:] = [library.get_num_threads() for library in libraries]
@@ -82,7 +97,7 @@ def fold(work: Callable[[Any], T], items: Sequence[Any], merge: Callable[[T, T],
     """Merge ``work(item)`` over the items in order, each thread taking one run of them."""
     if len(items) == 1:
         return work(items[0])
-    workers = min(_blas()[1], len(items))
+    workers = min(allowed_threads(), len(items))
     stopped = threading.Event()
 
     def run(worker: int) -> T:

@@ -92,7 +92,7 @@ def leeway(solution: Solution) -> Leeway:
 
 def dependence(solution: Solution, rows: Mask, outcomes: Mask) -> Dependence:
     """The combinations of some rows that are constant over some outcomes."""
-    matrix = solution.form.matrix
+    matrix = solution.form.unchanged().matrix
     weights = outcomes / max(outcomes.sum(), 1)
     mean = matrix.centre + matrix.sums(weights).first
     matrix = matrix.centred(np.where(matrix.movable, mean, 0))

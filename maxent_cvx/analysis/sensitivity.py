@@ -64,7 +64,7 @@ class Sensitivity(Summarised):
     @cached_property
     def weights(self) -> Array:
         """The derivative of ``w``. Shape (k, m)."""
-        matrix, give = self.solution.form.matrix, self._give
+        matrix, give = self.solution.form.unchanged().matrix, self._give
         result = np.empty((self._unit.size, matrix.k))
         for row, move in zip(result, (self._jacobians[0] * self._unit).T, strict=True):
             scores = matrix.scores(move)
@@ -120,7 +120,7 @@ class Sensitivity(Summarised):
         """Differentiate ``y = prox(y)``, the certificate's condition, for y and the moments."""
         if obstacle := self._obstacle:
             raise ValueError(obstacle)
-        solution, form = self.solution, self.solution.form
+        solution, form = self.solution, self.solution.form.unchanged()
         matrix, terms, y = form.matrix, Terms(form.blocks, form.lo, form.hi), solution.y / form.unit
         if matrix.can_centre and self._give.any():
             sums = matrix.sums(self._give)

@@ -9,7 +9,7 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from ..cones import solve_tightly, substituted
+from ..cones import solve_tightly, substituted, with_own_constants
 from ..distortions import Distortion
 from ..inputs import Array
 from .scaling import standardised
@@ -21,6 +21,8 @@ class StatedDistortion(Distortion):
     def __init__(self, given: Distortion, m: int) -> None:
         self._name, self._r = repr(given), cp.Variable(m, name="r")
         self._expression = given.expression(self._r)
+        if isinstance(self._expression, cp.Expression):
+            self._expression = with_own_constants(self._expression)
 
     def stated(self, m: int) -> Distortion:
         return self

@@ -98,7 +98,7 @@ class Path(Summarised, Sequence[Solution]):
     def threshold(self) -> float:
         """`Problem.exact_threshold`, found on first use. NaN where that cannot be computed."""
         try:
-            return exact_threshold(self._form, self._block)
+            return exact_threshold(self._form.unchanged(), self._block)
         except NoThresholdError:
             return math.nan
 

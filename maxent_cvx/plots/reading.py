@@ -26,7 +26,7 @@ def form_of(given: Any) -> Form:
     """The rows and bounds of a problem or a solution."""
     if not isinstance(given, BaseProblem | Solution):
         raise TypeError(f"This plot needs a Problem or a Solution, not a {type(given).__name__}.")
-    return given.stated if isinstance(given, Solution) else given.form
+    return given.stated.unchanged() if isinstance(given, Solution) else given.form
 
 
 def outcome_of(given: Any) -> Outcome:

@@ -107,16 +107,17 @@ def _grip(calibration: Calibration, block: Stated) -> _Grip:
         return (y != 0) | target.exact, none
     # The problem's own distortion has any labelled variances in the order of the levels.
     distortion = calibration.problem.constraints[target.name].distortion
-    conjugate = distortion.conjugate(target.soft[1], m)
+    conjugate = distortion.conjugate(m)
     if conjugate is None or conjugate.quadratic is None:
         return np.abs(np.atleast_1d(solution.residuals[target.name])) <= 1e-7, none
-    quadratic = conjugate.quadratic / block.scale**2
+    sigma = target.soft[1]
+    quadratic = conjugate.quadratic / sigma / block.scale**2
     ridge = (
         sparse.diags_array(quadratic**0.5)
         if quadratic.ndim == 1
         else np.linalg.cholesky(quadratic).T
     )
-    cap = np.inf if conjugate.cap is None else conjugate.cap
+    cap = np.inf if conjugate.cap is None else sigma * conjugate.cap
     return np.abs(y) < cap * (1 - 1e-7), sparse.csr_array(ridge)
 
 

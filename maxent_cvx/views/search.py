@@ -1,172 +1,306 @@
-"""Find the VaR that makes a view on CVaR cheapest.
+"""Find the VaRs and free means that make the views cheapest, by branch and bound.
 
-With the VaR held at a scenario's loss, the view is three linear rows. The cost of those rows is
-not convex in the VaR, but the multipliers of one solve bound it from below at every scenario at
-once. Trying the scenario with the lowest bound, until no bound is below the best cost, gives the
-global minimum in a few solves.
+With its unknown at one value a view is a few linear rows, but their cost is not convex in that
+value. Over an interval of values the view implies looser rows. Solving with those bounds the cost
+of a whole box of values from below, or proves that none of them can be met. Boxes are split until
+none can beat the best point that has been tried.
 """
 
 from __future__ import annotations
 
+import heapq
 import math
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from itertools import count
 from typing import Any
 
 import numpy as np
 
+from .. import deadline
 from ..constraints import Constraint
-from ..distortions import Norm
+from ..errors import ConvergenceError, InfeasibleError
 from ..inputs import Array
-from ..problem import ReverseProblem
 from ..solution import Solution
-from .drafts import Draft, Row, block
+from .coherence import incoherent
+from .drafts import Row, block, softened
+from .unknown import FIXED, Fit, Interval, Unknown
 
-# Trials are soft, so that a VaR that cannot be met still gives a bound. This is the charge, in
-# nats, for a unit of misplaced probability: far above any multiplier of a target that can be met.
-_ELASTIC = 1e4
-_MOST_TRIALS = 200
-_MOST_ROUNDS = 10
+# The relative gap at which a box is closed: the default tolerance of a certificate.
+_GAP = 1e-9
+# A search that has not closed by now is growing exponentially with the number of unknowns.
+_MOST_SOLVES = 10_000
+# Marks the blocks that the search adds for a view.
+_OWN = ".search"
 
-
-def cvar_row(loss: Array, level: float, var: float, lo: float, hi: float) -> Row:
-    """The row whose mean is the CVaR, for any weights under which ``var`` is the VaR."""
-    return Row(f"CVaR with VaR {var:.6g}", var + np.maximum(loss - var, 0) / (1 - level), lo, hi)
-
-
-def with_searched_tails(problem: Any, drafts: Sequence[Draft]) -> dict[str, Draft]:
-    """Finish these views, by name. Several take turns until none can improve."""
-    tails = [_Tail(draft, problem) for draft in drafts]
-    settled = 0
-    for tail in tails * _MOST_ROUNDS:
-        others = {
-            name: rows
-            for other in tails
-            if other is not tail and other.choice is not None
-            for name, rows in other.elastic(other.choice).items()
-        }
-        settled = 1 if tail.improve(problem.subject_to(**others)) else settled + 1
-        if settled == len(tails):
-            break
-    return {tail.draft.name: tail.finished() for tail in tails}
+Box = tuple[Interval, ...]
+Point = tuple[float, ...]
 
 
-class _Tail:
-    """One view on CVaR. Its candidates for the VaR are the distinct losses, in order."""
+def best_values(problem: Any, unknowns: Sequence[Unknown]) -> list[float]:
+    """The value of each unknown at the global minimum. ``problem`` holds all the other rows."""
+    # An order that depends on neither names nor positions breaks ties the same way each time.
+    ordered = sorted(unknowns, key=_content) if len(unknowns) > 1 else unknowns
+    search = _Search(problem, ordered)
+    search.run()
+    if search.best is None:
+        raise _conflict(problem, ordered)
+    spans = dict(zip(ordered, search.spans, strict=True))
+    # A VaR is read from the weights, since two neighbouring candidates can give the same answer.
+    return [float(np.clip(u.value(search.best[0].weights), *spans[u])) for u in unknowns]
 
-    def __init__(self, draft: Draft, problem: Any) -> None:
-        self.draft, view = draft, draft.view
-        if isinstance(problem, ReverseProblem) or view.radius is not None:
-            raise ValueError(
-                f"The VaR of {draft.name!r} cannot be searched for in a ReverseProblem or with "
-                ".within. State it with var=, or give a tolerance with .between."
+
+def _content(unknown: Unknown) -> tuple[Any, ...]:
+    view = unknown.draft.view
+    return view.statistic.x.rows[0].tobytes(), repr(view), unknown.draft.name, unknown.draft.column
+
+
+class _Stop(Exception):
+    """Polishing has reached a stationary point, or values at which there is no answer."""
+
+
+class _Search:
+    """The state of one branch and bound. ``best`` has a `Fit` for each unknown."""
+
+    def __init__(self, problem: Any, unknowns: Sequence[Unknown]) -> None:
+        self.problem, self.unknowns = problem, unknowns
+        self.best: list[Fit] | None = None
+        self.cost, self.gap = math.inf, _GAP
+        self.solves = 0
+        self._tried: dict[Point, bool] = {}
+        # The views that made the last solve infeasible.
+        self._clashing: set[str] = set()
+        self._starts: dict[Any, Array] = {}
+
+    @property
+    def cutoff(self) -> float:
+        """The bound at which a box cannot improve on the best point."""
+        return self.cost - self.gap * (1 + abs(self.cost)) if self.best else math.inf
+
+    def run(self, *, any_answer: bool = False) -> bool:
+        """Close every box, or stop at the first answer, and say whether there is an answer."""
+        free = self.problem.solve()
+        weights = np.asarray(free.weights)
+        # A CVXPY solver's objective is accurate to about the square of its residuals.
+        self.gap = max(_GAP, 100 * free.certificate.tol**2)
+        self.spans = box = tuple(unknown.span(self.problem, weights) for unknown in self.unknowns)
+        fits = [Fit(free, weights, interval, [], np.empty(0)) for interval in box]
+        ticket, undecided = count(), math.inf
+        boxes: list[tuple[float, int, Box, list[Fit] | None]] = [(-math.inf, 0, box, fits)]
+        while boxes and boxes[0][0] < self.cutoff and not (any_answer and self.best):
+            bound, _, box, known = heapq.heappop(boxes)
+            if self.solves > _MOST_SOLVES:
+                raise self._unproved(f"took more than {_MOST_SOLVES:,} solves", bound)
+            bound, smaller = self._explored(box, bound, known)
+            # Only where the first point has failed, so that most searches never pay for it.
+            if known and self.best is None and incoherent(self.unknowns):
+                return False
+            if smaller is None:
+                undecided = min(undecided, bound)
+            for part in smaller or ():
+                heapq.heappush(boxes, (bound, -next(ticket), part, None))
+        if undecided < self.cutoff and not (any_answer and self.best):
+            raise self._unproved("met values that could be neither solved nor ruled out", undecided)
+        return self.best is not None
+
+    def _explored(
+        self, box: Box, bound: float, fits: list[Fit] | None
+    ) -> tuple[float, list[Box] | None]:
+        """A bound for the box, and the boxes that replace it: None if it stays undecided."""
+        if all(lo == hi for lo, hi in box):
+            point = tuple(lo for lo, _ in box)
+            self._attempt(point)
+            return bound, [] if self._tried[point] else None
+        try:
+            fits = fits or self._solved(box)
+        except ConvergenceError:
+            deadline.check()
+            return bound, self._split(box, None)
+        if fits is None:
+            return math.inf, []
+        extra = sum(u.overcharge(interval) for u, interval in zip(self.unknowns, box, strict=True))
+        bound = max(bound, fits[0].solution.objective - extra)
+        if bound < self.cutoff:
+            pairs = zip(self.unknowns, fits, box, strict=True)
+            if self._improve(tuple(min(max(u.value(f.weights), a), b) for u, f, (a, b) in pairs)):
+                return math.inf, []
+        if bound >= self.cutoff:
+            return bound, []
+        narrow = []
+        for unknown, fit, interval in zip(self.unknowns, fits, box, strict=True):
+            if (kept := unknown.narrowed(interval, fit, self.cutoff + extra)) is None:
+                return bound, []
+            narrow.append(kept)
+        return bound, self._split(tuple(narrow), fits)
+
+    def _split(self, box: Box, fits: list[Fit] | None) -> list[Box] | None:
+        """Halve the interval whose rows were loosest, preferring views that have just clashed."""
+        if all(lo == hi for lo, hi in box):
+            return [box]
+
+        def need(i: int) -> tuple[bool, float]:
+            (lo, hi), (least, most) = box[i], self.spans[i]
+            error = self.unknowns[i].error(fits[i]) if fits and len(box) > 1 else 0.0
+            blamed = error > 0 and self.unknowns[i].draft.name in self._clashing
+            return blamed, error + _GAP * (hi - lo) / (most - least)
+
+        for i in sorted((i for i, (lo, hi) in enumerate(box) if lo < hi), key=need, reverse=True):
+            fit, best = fits[i] if fits else None, self.best[i] if self.best else None
+            if halves := self.unknowns[i].halves(box[i], fit, best):
+                return [(*box[:i], half, *box[i + 1 :]) for half in halves]
+        return None
+
+    def _improve(self, point: Point) -> bool:
+        """Try a point, and follow where it leads. True if that has ruled out every other."""
+        before = self.cutoff
+        fits = self._attempt(point)
+        if self.cost < before:
+            self._polish()
+        while fits and len(fits) == 1:
+            value = self.unknowns[0].promising(fits[0], self.cutoff)
+            if value is None or math.isnan(value):
+                return value is not None
+            fits = self._attempt((value,))
+        return False
+
+    def _polish(self) -> None:
+        """Move the free means to a stationary point: a small gap alone leaves them rough."""
+        assert self.best is not None
+        start = np.array([fit.interval[0] for fit in self.best])
+        # Views on one quantity share its mean, so they move together.
+        sharing = defaultdict(list)
+        for i, (unknown, (lo, hi)) in enumerate(zip(self.unknowns, self.spans, strict=True)):
+            if unknown.continuous and lo < hi:
+                sharing[unknown.draft.values.tobytes()].append(i)
+        if not (moving := list(sharing.values())):
+            return
+        from scipy.optimize import root
+
+        latest = self.best
+
+        def drifts(steps: Array) -> Array:
+            nonlocal latest
+            point = start.copy()
+            for group, step in zip(moving, steps - 1, strict=True):
+                point[group] = start[group[0]] + step * self.unknowns[group[0]].unit
+            if (fits := self._solved(tuple((c, c) for c in point.tolist()))) is None:
+                raise _Stop
+            latest = fits
+            self._offer(fits)
+            found = np.array([sum(self.unknowns[i].drift(fits[i]) for i in g) for g in moving])
+            if np.abs(found).max() < _GAP:
+                raise _Stop
+            return found
+
+        with suppress(_Stop, ConvergenceError):
+            # MINPACK scales its steps by the start, hence a start of ones: differences are 1e-4
+            # units wide, outside a trial's stray, and the first step is half a unit at most.
+            options = {"eps": 1e-8, "xtol": 1e-10, "maxfev": 30 + 3 * len(moving), "factor": 0.5}
+            root(drifts, np.ones(len(moving)), options=options)
+        deadline.check()
+        if latest[0].solution.objective - self.cost <= self.cost - self.cutoff:
+            self.best = latest
+
+    def _attempt(self, point: Point) -> list[Fit] | None:
+        """Solve at a new point, and note whether that gave a verdict on it."""
+        if point in self._tried:
+            return None
+        try:
+            fits = self._solved(tuple((value, value) for value in point))
+        except ConvergenceError:
+            deadline.check()
+            self._tried[point] = False
+            return None
+        self._tried[point] = True
+        if fits:
+            self._offer(fits)
+        return fits
+
+    def _offer(self, fits: list[Fit]) -> None:
+        if fits[0].solution.objective < self.cutoff:
+            self.best, self.cost = fits, fits[0].solution.objective
+
+    def _solved(self, box: Box) -> list[Fit] | None:
+        """Solve with each unknown's rows for its interval. None is a proof of infeasibility."""
+        deadline.check()
+        self.solves += 1
+        rows: dict[str, list[Row]] = defaultdict(list)
+        views, places = {}, []
+        for i, (unknown, interval) in enumerate(zip(self.unknowns, box, strict=True)):
+            own = []
+            for suffix, part in unknown.rows(interval, self.best[i] if self.best else None).items():
+                name = f"{unknown.draft.name}{_OWN}{suffix}"
+                if suffix != FIXED:
+                    views[name] = unknown.draft.view
+                own += [(name, len(rows[name]) + j) for j in range(len(part))]
+                rows[name] += part
+            places.append(own)
+        blocks = {name: block(part) for name, part in rows.items()}
+        blocks |= {name: softened(blocks[name], view) for name, view in views.items()}
+        try:
+            solution = self._warm_solve(blocks)
+        except InfeasibleError as error:
+            self._clashing = {name.partition(_OWN)[0] for name in error.constraints}
+            return None
+        self._clashing = set()
+        weights, y, fits = np.asarray(solution.weights), solution.multipliers, []
+        for interval, own in zip(box, places, strict=True):
+            multipliers = np.array([y[name][j] for name, j in own])
+            fits.append(Fit(solution, weights, interval, [rows[n][j] for n, j in own], multipliers))
+        return fits
+
+    def _warm_solve(self, blocks: dict[str, Constraint]) -> Solution:
+        """Start from the last solve with blocks like these, or from zero if that misleads."""
+        problem = self.problem.subject_to(**blocks)
+        shape = tuple((name, rows.lo.size) for name, rows in blocks.items())
+        try:
+            solution = problem.solve(start=self._starts.get(shape))
+        except ConvergenceError:
+            deadline.check()
+            if shape not in self._starts:
+                raise
+            solution = problem.solve()
+        self._starts[shape] = solution.y
+        return solution
+
+    def _unproved(self, why: str, bound: float) -> ConvergenceError:
+        found = "No answer was found, and the views were not proved infeasible."
+        if self.best:
+            found = (
+                f"The best objective found is {self.cost:.9g}; the least is {bound:.9g} or more."
             )
-        self.loss, self.level = view.statistic.x.rows[0], view.statistic.level
-        self.lo, self.hi = float(view.lo[0]), float(view.hi[0])
-        self.order = np.argsort(self.loss)
-        ascending = self.loss[self.order]
-        self.starts = np.flatnonzero(np.diff(ascending, prepend=-np.inf))
-        self.candidates = ascending[self.starts]
-        low, high = self.candidates[[self.candidates.size // 4, 3 * self.candidates.size // 4]]
-        self.spread = float(high - low) or 1.0
-        self.choice: int | None = None
-
-    def rows(self, candidate: int) -> list[Row]:
-        var = float(self.candidates[candidate])
-        return [
-            cvar_row(self.loss, self.level, var, self.lo, self.hi),
-            Row(f"P(x < {var:.6g})", self.loss < var, -np.inf, self.level),
-            Row(f"P(x <= {var:.6g})", self.loss <= var, self.level, np.inf),
-        ]
-
-    def elastic(self, candidate: int) -> dict[str, Constraint]:
-        target, *fixed = self.rows(candidate)
-        name, soft = self.draft.name, self.draft.softened(block([target]))
-        if soft.distortion is None:
-            soft = soft.soft(Norm(1), _ELASTIC * (1 - self.level) / self.spread)
-        return {name: soft, f"{name}.fixed": block(fixed).soft(Norm(1), _ELASTIC)}
-
-    def finished(self) -> Draft:
-        assert self.choice is not None
-        draft = Draft(self.draft.name, self.draft.view, self.draft.ledger)
-        target, *draft.fixed = self.rows(self.choice)
-        draft.targets.append(target)
-        draft.notes.append(
-            f"{draft.name!r} has the VaR fixed at {self.candidates[self.choice]:.6g}, found by a "
-            "search over the scenarios."
+        names = _listed(unknown.draft.name for unknown in self.unknowns)
+        arguments = " or ".join(dict.fromkeys(f"{u.argument}=" for u in self.unknowns))
+        return ConvergenceError(
+            f"The search for what {names} leave free {why}. {found} State {arguments} for some.",
+            self.best[0].weights if self.best else None,
+            details={"status": why, "solves": self.solves},
         )
-        return draft
-
-    def improve(self, problem: Any) -> bool:
-        """Choose the best candidate given everything in ``problem``. Say whether it changed."""
-        free = problem.solve()
-        bounds = free.objective + self._least_costs(free.log_weights, 0.0)
-        # Once met, the view's cost is under this ceiling, but for other soft constraints.
-        ceiling = free.objective + free.form.divergence.ceiling + 1
-        if self.draft.view.distortion is None:
-            # A CVaR is never below its VaR.
-            bounds[1:][self.candidates[1:] > self.hi] = np.inf
-        before, best, start = self.choice, (True, math.inf), None
-        candidate = int(bounds.argmin()) if before is None else before
-        for _ in range(_MOST_TRIALS):
-            rows = self.elastic(candidate)
-            trial = problem.subject_to(**rows).solve(start=None if free.form.extras else start)
-            slack = trial.certificate.tol * (1 + abs(trial.objective)) / 100
-            missed = self._missed(trial)
-            if (missed, trial.objective + slack) < best:
-                self.choice, best = candidate, (missed, trial.objective)
-                start = None if missed else trial
-            np.maximum(bounds, self._bounds(trial, rows), out=bounds)
-            bounds[candidate] = np.inf
-            candidate = int(bounds.argmin())
-            if bounds[candidate] >= (max(best[1], ceiling) if best[0] else best[1]) - slack:
-                break
-        return self.choice != before
-
-    def _missed(self, trial: Solution) -> bool:
-        """Whether the trial gave up on rows that must hold. They are its last three."""
-        hard = slice(-3 if self.draft.view.distortion is None else -2, None)
-        low, high = trial.form.room(trial.row_means)
-        miss = np.maximum(low, -high)[hard]
-        return bool((miss > 10 * trial.certificate.tol * trial.row_scales[hard]).any())
-
-    def _bounds(self, trial: Solution, rows: dict[str, Constraint]) -> Array:
-        """A lower bound on the objective at every candidate, from a solve at one.
-
-        Take the trial's tilt by these rows out of its weights, to leave u. By the Pythagorean
-        inequality, the rest of the objective at any w exceeds the trial's by I(w; u) or more.
-        The charge on the CVaR lies above its tangent.
-        """
-        A, y = np.vstack([given.rows for given in rows.values()]), trial.y[-3:]
-        moments = A @ trial.weights
-        untilted = trial.log_weights + (y @ A - y @ moments)
-        rest = trial.objective - y[1:] @ (moments[1:] - self.level)
-        bounds: Array = rest + y[0] * (self.candidates - moments[0])
-        return bounds + self._least_costs(untilted, y[0] / (1 - self.level))
-
-    def _least_costs(self, log_u: Array, rate: float) -> Array:
-        """For each c, the least ``I(w; u) + rate * E max(loss - c, 0)`` with the VaR at c."""
-        at = np.logaddexp.reduceat(log_u[self.order], self.starts)
-        up_to = _log_cumsum(at)
-        tilt = rate * (self.candidates - self.candidates[self.candidates.size // 2])
-        onwards = _log_cumsum((at - tilt)[::-1])[::-1]
-        below, above = np.append(-np.inf, up_to[:-1]), np.append(onwards[1:], -np.inf) + tilt
-        body, tail = self.level, 1 - self.level
-        # Where too much mass lies on one side of c, that side is cut back to its share.
-        with np.errstate(invalid="ignore"):
-            heavy_tail = above - up_to > math.log(tail / body)
-            heavy_body = below - (onwards + tilt) > math.log(body / tail)
-        costs: Array = body * (math.log(body) - np.where(heavy_tail, up_to, below))
-        costs += tail * (math.log(tail) - np.where(heavy_tail, above, onwards + tilt))
-        free = ~(heavy_tail | heavy_body)
-        costs[free] = -np.logaddexp(up_to[free], above[free])
-        costs[at == -np.inf] = np.inf
-        return costs
 
 
-def _log_cumsum(logs: Array) -> Array:
-    """``log(cumsum(exp(logs)))``. The direct form is faster, but can underflow."""
-    peak = logs.max()
-    if logs[0] < peak - 600:
-        return np.logaddexp.accumulate(logs)
-    sums: Array = np.log(np.cumsum(np.exp(logs - peak))) + peak
-    return sums
+def _conflict(problem: Any, unknowns: Sequence[Unknown]) -> InfeasibleError:
+    """The error for a search in which every box was refuted, naming a minimal set."""
+    if clashing := incoherent(unknowns):
+        problem, unknowns = problem.replace(**dict.fromkeys(problem.constraints)), clashing
+    names = list(dict.fromkeys([*problem.constraints, *(u.draft.name for u in unknowns)]))
+    for name in names.copy():
+        rest = [u for u in unknowns if u.draft.name != name]
+        smaller = problem.replace(**{name: None}) if name in problem.constraints else problem
+        with suppress(ConvergenceError):
+            search = _Search(smaller, rest)
+            if rest and not search.run(any_answer=True):
+                problem, unknowns = smaller, rest
+                names.remove(name)
+        deadline.check()
+    free = " or ".join(dict.fromkeys(unknown.noun for unknown in unknowns))
+    subject = "These cannot all be met" if len(names) > 1 else "This view cannot be met"
+    return InfeasibleError(
+        f"{subject}, at any {free}: {_listed(names)}. Change a target, or soften it with "
+        ".soft(mx.Norm(2), sigma=...) to get as near as can be.",
+        constraints=tuple(names),
+    )
+
+
+def _listed(names: Iterable[str]) -> str:
+    return ", ".join(map(repr, dict.fromkeys(names)))

@@ -1,9 +1,8 @@
-"""The user's own convex constraints: functions of w, checked and applied to a CVXPY variable."""
+"""The user's own convex constraints: functions of w, applied to a CVXPY variable."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from types import GeneratorType
 from typing import Any
 
 import cvxpy as cp
@@ -22,7 +21,7 @@ class Rules:
         self, functions: Mapping[str, Callable[[Any], Any]], k: int, *, rescale: bool = True
     ) -> None:
         self.v = cp.Variable(k, name="v")
-        self.by_name = {name: _stated(name, rule, self.v) for name, rule in functions.items()}
+        self.by_name = {name: rule(self.v) for name, rule in functions.items()}
         self.constraints = [
             self._rescaled(one) if rescale and self._is_plain(one) else one
             for group in self.by_name.values()
@@ -63,36 +62,3 @@ class Rules:
             size = min(size.max(), max([1.0, *limits]))
         miss = cp.multiply(1 / np.where(size > 0, size, 1), miss)
         return miss == 0 if isinstance(constraint, Equality) else miss <= 0
-
-
-def _stated(name: str, rule: Any, w: cp.Variable) -> list[cp.Constraint]:
-    """Call a user's function of w, and check that it gave convex constraints on w."""
-    try:
-        given = rule(w)
-        constraints = list(given) if isinstance(given, list | tuple | GeneratorType) else [given]
-    except Exception as error:
-        error.add_note(f"In constraint {name!r}, called with a CVXPY variable of shape {w.shape}.")
-        raise
-    for one in constraints:
-        if not isinstance(one, cp.Constraint):
-            raise TypeError(
-                f"Constraint {name!r} returned {type(one).__name__}, not a CVXPY constraint. "
-                "Return a comparison such as cp.tv(w) <= 0.1, or a list of them."
-            )
-    alone = cp.Problem(cp.Minimize(0), constraints)
-    if not alone.is_dcp():
-        raise ValueError(
-            f"Constraint {name!r} is not convex by CVXPY's rules. Write it as "
-            "convex <= concave, or affine == affine."
-        )
-    if alone.is_mixed_integer() or any(isinstance(one, cp.FiniteSet) for one in constraints):
-        raise ValueError(
-            f"Constraint {name!r} has integer variables, so it is not convex and no answer could "
-            "be certified. Relax them to an interval."
-        )
-    if constraints and not any(variable is w for variable in alone.variables()):
-        raise ValueError(
-            f"Constraint {name!r} does not depend on the weights. Build it from the function's "
-            "argument, as in lambda w: w[0] <= 0.1."
-        )
-    return constraints

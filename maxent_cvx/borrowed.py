@@ -1,0 +1,76 @@
+"""Large tables are read in place, so a fingerprint must show that they are still as stated."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from operator import add
+from typing import Any
+
+import numpy as np
+
+from .inputs import BLOCK_ENTRIES, EPS, Array, frozen, is_dask, is_sparse
+from .threads import fold, product
+
+# Multiples of this never repeat, modulo one, so no two outcomes count alike.
+_GOLDEN_RATIO = (1 + 5**0.5) / 2
+
+
+class DataChanged(ValueError):
+    """The caller has edited a table since a problem was stated on it."""
+
+
+class Borrowed:
+    """A caller's table of shape (m, k), and weighted sums of its rows when it was first seen."""
+
+    def __init__(self, rows: Any) -> None:
+        self.rows, self.sums = rows, _fingerprint(rows)
+
+    def check(self, what: str) -> None:
+        """Refuse a table that has changed by more than the sums' rounding."""
+        rounding = 64 * EPS * np.abs(self.sums).max(axis=0)
+        with np.errstate(all="ignore"):
+            sums = _fingerprint(self.rows)
+            same = (np.abs(sums - self.sums) <= rounding) | (sums == self.sums)
+        if not (same | (np.isnan(sums) & np.isnan(self.sums))).all():
+            raise DataChanged(
+                f"The values of {what} have changed since they were given, in row "
+                f"{(~same).any(axis=0).argmax()}. Large data is read in place: state the problem "
+                "again, or pass a copy if you mean to go on editing it."
+            )
+
+
+def borrow(rows: Any) -> tuple[Borrowed, ...]:
+    """The fingerprint of rows from `as_table`, unless they were small enough to copy."""
+    copied = isinstance(rows, np.ndarray) and rows.size <= BLOCK_ENTRIES
+    return () if copied else (Borrowed(rows),)
+
+
+def _fingerprint(rows: Any) -> Array:
+    """Each row's weighted sum over each run of outcomes."""
+    m, k = rows.shape
+    with np.errstate(all="ignore"):
+        if is_sparse(rows):
+            return np.asarray(rows @ _factors(np.arange(k)))[None]
+        if is_dask(rows):
+            import dask.array as da
+
+            factors = _factors(da.arange(k, chunks=rows.chunks[1:]))
+            return np.asarray((rows * factors).sum(axis=1))[None]
+        # On our own threads: BLAS's would go on spinning, and slow the sweeps that follow.
+        factors = _first_factors(width := max(2 * BLOCK_ENTRIES // m, 1024))
+
+        def sums(j: int) -> list[Array]:
+            return [product(np.asarray(rows[:, j : j + width], float), factors[: k - j])]
+
+        return np.array(fold(sums, range(0, k, width), add))
+
+
+def _factors(positions: Any) -> Any:
+    multiples = positions * _GOLDEN_RATIO
+    # They are small, so that finite entries seldom overflow their sum.
+    return (1 + multiples - np.floor(multiples)) * 2.0**-32
+
+
+@lru_cache(maxsize=4)
+def _first_factors(count: int) -> Array:
+    return np.asarray(frozen(_factors(np.arange(count))))
