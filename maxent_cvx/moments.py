@@ -103,7 +103,9 @@ class Moment:
             rows = self.rows.multiply(factor.reshape(-1, 1))
         else:
             rows = self.rows * factor.reshape(-1, 1)
-        return replace(self, rows=rows, offset=self.offset * factor, borrowed=_still_borrowed(rows, self))
+        return replace(
+            self, rows=rows, offset=self.offset * factor, borrowed=_still_borrowed(rows, self)
+        )
 
     def __truediv__(self, divisor: Any) -> Moment:
         divisor = self._finite(divisor, "The divisor")
@@ -155,7 +157,9 @@ class Moment:
     def _bounded(self, lo: Array, hi: Array) -> Constraint:
         if type(self.offset) is not float or self.offset:
             lo, hi = lo - self.offset, hi - self.offset
-        return Constraint(self.rows, lo, hi, self.scalar, self.labels, self.index, borrowed=self.borrowed)
+        return Constraint(
+            self.rows, lo, hi, self.scalar, self.labels, self.index, borrowed=self.borrowed
+        )
 
 
 def mean(values: Any) -> Moment:

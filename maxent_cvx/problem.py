@@ -214,7 +214,9 @@ class BaseProblem(Builder):
                 "The number of outcomes is unknown: give a prior or a moment constraint."
             )
         k = known._k
-        extras = {n: f if isinstance(f, StatedRule) else StatedRule(n, f, k) for n, f in extras.items()}
+        extras = {
+            n: f if isinstance(f, StatedRule) else StatedRule(n, f, k) for n, f in extras.items()
+        }
         return standard_form(rows, self._divergence(known._k), extras, notes, known._index)
 
     def _varied(self, form: Form, name: str | None) -> Block:
@@ -317,7 +319,7 @@ class BaseProblem(Builder):
                 raise ValueError(f"sense must be '==', '<=', '>=' or {m} of them, not {sense!r}.")
             lo = np.where([one == "<=" for one in senses], -np.inf, lo)
             hi = np.where([one == ">=" for one in senses], np.inf, hi)
-        constraint = Constraint(rows, lo, hi,  False, labels, index, borrowed=borrow(rows))
+        constraint = Constraint(rows, lo, hi, False, labels, index, borrowed=borrow(rows))
         if (distortion is None) != (sigma is None):
             raise ValueError(
                 "Give both distortion and sigma for soft rows, or neither for hard rows."

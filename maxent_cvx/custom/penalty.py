@@ -79,7 +79,9 @@ class CustomPenalty:
         move = np.where(np.isnan(found.move), -y, (found.move - nearest) / metric)
         return found._replace(move=move)
 
-    def _from_scratch(self, miss: Array, room: tuple[Array, Array], metric: Array) -> ConicProx | None:
+    def _from_scratch(
+        self, miss: Array, room: tuple[Array, Array], metric: Array
+    ) -> ConicProx | None:
         spread, best = np.sqrt(metric), None
         reach = np.abs(miss / spread).max()
         typical = np.maximum(np.abs(miss), np.minimum(spread * reach, np.abs(miss).max()) / 100)
