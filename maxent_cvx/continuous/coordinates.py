@@ -82,6 +82,9 @@ class Frame:
     def from_u(self, u: Array) -> Array:
         return np.arcsinh(np.linalg.inv(self.factor) @ (u - self.centre[:, None]))
 
+    def from_x(self, x: Array) -> Array:
+        return self.from_u(np.array([a.to_u(row) for a, row in zip(self.axes, x, strict=True)]))
+
     def along(self, earlier: Array, u: Array) -> Array:
         """The next coordinate of t at some values of u, one row for each column of ``earlier``."""
         j = len(earlier)

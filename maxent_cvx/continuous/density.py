@@ -13,8 +13,8 @@ import numpy as np
 
 from ..certificate import DEFAULT_TOL, Certificate
 from ..display.tables import Summarised, Table
-from ..inputs import Array, as_real
-from ..solution import Status
+from ..inputs import Array, as_real, frozen
+from ..solution import Status, target_text
 from .failures import NoMinimiserError
 from .functions import as_pairs
 from .integrand import Integrand
@@ -40,7 +40,6 @@ class Density(Summarised):
     array([0.393469, 0.632121])
     """
 
-    _integrand: Integrand
     _fit: Fit
 
     def logpdf(self, *x: Any) -> Any:
@@ -103,44 +102,42 @@ class Density(Summarised):
     @property
     def y(self) -> Array:
         """The multipliers of all rows in order, signed as in `Solution`."""
-        return self._fit.checked.y
+        return np.asarray(frozen(self._fit.density.y + 0.0))
 
     @property
     def multipliers(self) -> Mapping[str, Any]:
         """``y`` by constraint name."""
-        return self._fit.checked.multipliers
+        return self._by_name(self.y)
 
     @property
     def moments(self) -> Mapping[str, Any]:
         """The achieved means of the features, by constraint name."""
-        return self._fit.checked.moments
+        return self._by_name(self._fit.moments)
 
     @property
     def residuals(self) -> Mapping[str, Any]:
         """The moments less their targets, by constraint name."""
-        return self._fit.checked.residuals
+        return self._by_name(self._residuals())
 
     @property
     def status(self) -> Status:
         """Whether it is "optimal", or "boundary": zero on a set where the prior is not."""
-        return self._fit.checked.status
+        return Status.BOUNDARY if self._fit.forced_by else Status.OPTIMAL
 
     @property
     def solver(self) -> str:
         """The solver that gave ``y``."""
-        return self._fit.checked.solver
+        return self._fit.found.solver
 
     @cached_property
     def certificate(self) -> Certificate:
         """The checks on the finer rule."""
-        return replace(self._fit.checked.certificate, form="p ∝ q·exp(−yᵀf)")
+        return replace(self._fit.certificate, form="p ∝ q·exp(−yᵀf)")
 
     @property
     def details(self) -> Mapping[str, Any]:
         """The counts of ``rounds``, solver ``iterations``, ``nodes`` and ``check_nodes``."""
-        return MappingProxyType(
-            {**self._fit.details, "check_nodes": self._fit.checked.weights.size}
-        )
+        return MappingProxyType(self._fit.details)
 
     @cached_property
     def relative_entropy(self) -> float:
@@ -148,22 +145,21 @@ class Density(Summarised):
 
         With a flat prior on an unbounded support, this is minus the differential entropy.
         """
-        unscaled = self._fit.checked.relative_entropy - self._fit.log_prior_total
-        return unscaled + _log_mass(self._integrand)
+        return self._fit.divergence + _log_mass(self._integrand)
 
     @property
     def objective(self) -> float:
         """The relative entropy plus the soft constraints' charges."""
-        checked = self._fit.checked
-        return self.relative_entropy + (checked.objective - checked.relative_entropy)
+        found = self._fit.found
+        return self.relative_entropy + (found.objective - found.relative_entropy)
 
     def summary(self) -> Table:
         """Each row's target, achieved value and multiplier."""
-        checked, certificate, notes = self._fit.checked, self.certificate, []
-        if checked.forced_by:
-            names = ", ".join(map(repr, checked.forced_by))
+        found, certificate, notes = self._fit.found, self.certificate, []
+        if self._fit.forced_by:
+            names = ", ".join(map(repr, self._fit.forced_by))
             notes.append(f"Boundary: {names} can be met only with zero density on some set.")
-        if checked.y_unique is False:
+        if found.y_unique is False:
             notes.append("Some rows are redundant, so y is not unique. The density is.")
         if self._integrand.prior.flat and np.isinf(self._integrand.box).any():
             notes.append("The prior is flat and unbounded, so relative entropy is minus entropy.")
@@ -171,13 +167,40 @@ class Density(Summarised):
             notes.append("Rounding in the features limits the accuracy; centre them to gain more.")
         notes.append(
             f"Certified to {certificate.worst:.0e} (tol {certificate.tol:g}) on a finer rule of "
-            f"{checked.weights.size} nodes."
+            f"{self.details['check_nodes']} nodes."
         )
         title = (
             f"{self.status.value.capitalize()} density by {self.solver}: relative entropy "
             f"{self.relative_entropy:.6g}"
         )
-        return replace(checked.summary(), title=title, notes=tuple(notes))
+        # The last solve may have had some bounds dropped, so only its labels are the user's.
+        table, (low, high) = found.summary(), self._integrand.bounds
+        moments, residuals = self._fit.moments, self._residuals()
+        residuals *= np.abs(residuals) > certificate.tol * self._fit.density.spread
+        achieved = np.where(residuals == 0, np.clip(moments, low, high), moments)
+        figures = ((column + 0.0).tolist() for column in (achieved, residuals, self.y))
+        targets = map(target_text, low, high)
+        rows = tuple(zip(table["constraint"], table["kind"], targets, *figures, strict=True))
+        return replace(table, title=title, rows=rows, notes=tuple(notes))
+
+    @property
+    def _integrand(self) -> Integrand:
+        return self._fit.integrand
+
+    def _residuals(self) -> Array:
+        moments, (low, high) = self._fit.moments, self._integrand.bounds
+        nearest = np.select([np.isinf(low), np.isinf(high)], [high, low], moments.clip(low, high))
+        return np.asarray(moments - nearest)
+
+    def _by_name(self, values: Array) -> Mapping[str, Any]:
+        integrand, values = self._integrand, frozen(values.copy())
+        spans = zip(integrand.constraints, integrand.spans, strict=True)
+        return MappingProxyType(
+            {
+                name: float(values[rows][0]) if f.scalar else values[rows]
+                for name, (f, rows) in spans
+            }
+        )
 
     @cached_property
     def _cumulative(self) -> Cumulative:
@@ -202,6 +225,6 @@ def _log_mass(integrand: Integrand) -> float:
         log_volume = float(np.log(np.diff(integrand.box)).sum())
         return log_volume if math.isfinite(log_volume) else 0.0
     try:
-        return fit(replace(integrand, constraints={}), None, {}).log_prior_total
+        return fit(replace(integrand, constraints={}, faces=()), None, {}).log_prior_total
     except NoMinimiserError:
         return 0.0

@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from .. import deadline
+from ..certificate import Certificate
 from ..errors import ConvergenceError
 from ..inputs import Array, Mask, frozen
 from ..problem import Problem
-from ..solution import Solution, Status, solution
-from ..solvers.audit import judged
+from ..solution import Solution
 from .coordinates import STRETCH
 from .integrand import Integrand, Tilted, usable
 
 _SHARP = 1e-11
+# Log weights are kept in this range: a weight of zero would be a claim about the boundary.
+_LOG_WEIGHTS = (-690, 50)
 
 
 class Discrete:
@@ -29,31 +31,21 @@ class Discrete:
         self.log_weights = log_weights[nodes]
 
     def problem(self, bounds: Array) -> Problem:
-        """The core's problem. A row with no finite bound is replaced by ``0 == 0``."""
-        features, free = frozen(self.table[:-1]), ~bounded_rows(bounds)
-        if free.any():
-            features, bounds = features * ~free[:, None], np.where(free, 0.0, bounds)
-        statements = zip(self.integrand.constraints.items(), self.integrand.spans, strict=True)
-        named = {
-            name: replace(given, rows=features[rows], lo=bounds[0, rows], hi=bounds[1, rows])
-            for (name, given), (_, rows) in statements
-        }
-        return Problem(log_prior=self.table[-1] + self.log_weights).subject_to(**named)
+        """The core's problem."""
+        return stated(self.integrand, self.table[:-1], bounds, self.table[-1] + self.log_weights)
 
-    def solve(
-        self, bounds: Array, start: Array | None, settings: dict[str, Any]
-    ) -> tuple[Solution, Tilted]:
-        """The solution on these nodes, and the density that it stands for."""
-        bounded = bounded_rows(bounds)
-        start = None if start is None else start * bounded
+    def solve(self, bounds: Array, start: Array | None, settings: dict[str, Any]) -> Solution:
+        """The solution on these nodes."""
+        start = None if start is None else start * bounded_rows(bounds)
         problem = self.problem(bounds)
         found = problem.solve(start=start, **settings)
         if found.solver == "NEWTON" and found.certificate.worst > _SHARP:
             # The tails magnify any error in y, and one more step usually removes it.
-            with suppress(ConvergenceError):
-                sharper = problem.solve(start=found, tol=_SHARP, max_iter=2)
-                found = replace(sharper, details=found.details)
-        return found, self.tilted(found.y * bounded, found.weights, self._face(found))
+            try:
+                return problem.solve(start=found, tol=_SHARP, max_iter=2)
+            except ConvergenceError:
+                deadline.check()
+        return found
 
     def bell_start(self) -> Array:
         """The multipliers that come nearest to a standard normal density in the frame."""
@@ -77,43 +69,36 @@ class Discrete:
         y[row] += sign * (excess / growth[far]).max(initial=0) / density.spread[row]
         return y
 
-    def tilted(self, y: Array, weights: Array, face: Array | None = None) -> Tilted:
+    def tilted(self, y: Array, weights: Array) -> Tilted:
         """The density with these multipliers, standardised under some weights."""
         features = self.table[:-1]
         centre = features @ weights
         spread = np.abs(features - centre[:, None]) @ weights + 1e-5 * np.abs(centre)
-        raw = Tilted(y, centre, np.where(spread > 1e-130, spread, 1.0), 0.0, face)
+        raw = Tilted(y, centre, np.where(spread > 1e-130, spread, 1.0), 0.0)
         return replace(raw, zeta=log_total(raw.exponent(self.table) + self.log_weights))
 
-    def judge(self, bounds: Array, density: Tilted, found: Solution, tol: float) -> Solution:
-        """The density's values at these nodes, with the certificate that the core gives them."""
-        exponent = density.exponent(self.table)
-        weights = np.exp(exponent + self.log_weights)
-        form = self.problem(bounds).form
-        if density.normals is not None:
-            emptied = exponent == -np.inf
-            form = replace(form, divergence=form.divergence.without(emptied) or form.divergence)
-        y = density.y / form.unit
-        form, tilt, verdict = judged(form, weights, y, tol)
-        return solution(form, y, tilt, verdict, found.solver, found.details, found.forced_by)
+    def weights(self, density: Tilted) -> Array:
+        """The density's mass at each node."""
+        return np.exp(np.clip(density.exponent(self.table) + self.log_weights, *_LOG_WEIGHTS))
 
-    def _face(self, found: Solution) -> Array | None:
-        """The combinations of features that are constant where a boundary solution has weight."""
-        if found.status is not Status.BOUNDARY:
-            return None
-        rows = np.zeros(self.integrand.m, dtype=bool)
-        for block in found.form.blocks:
-            rows[block.rows] = block.name in found.forced_by
-        features = self.table[:-1][rows]
-        spread = np.ptp(features, axis=1)
-        spread[spread == 0] = 1
-        kept = features[:, found.form.divergence.support]
-        kept = (kept - kept[:, :1]) / spread[:, None]
-        _, values, vectors = np.linalg.svd(np.linalg.qr(kept.T, mode="r"))
-        level = vectors[np.count_nonzero(values > 1e-11) :]
-        normals = np.zeros((len(level), rows.size))
-        normals[:, rows] = level / spread
-        return normals if len(level) else None
+    def judge(self, bounds: Array, density: Tilted, tol: float) -> Certificate:
+        """The certificate that the core gives to the density's masses at these nodes."""
+        certificate = self.problem(bounds).verify(self.weights(density), density.y, tol=tol)
+        deadline.check()
+        return certificate
+
+
+def stated(integrand: Integrand, features: Array, bounds: Array, log_prior: Any = None) -> Problem:
+    """The constraints, on outcomes with these features. A row with no bound becomes ``0 <= 1``."""
+    features, free = frozen(features), ~bounded_rows(bounds)
+    if free.any():
+        features, bounds = features * ~free[:, None], np.where(free, [[-np.inf], [1]], bounds)
+    statements = zip(integrand.constraints.items(), integrand.spans, strict=True)
+    named = {
+        name: replace(given, rows=features[rows], lo=bounds[0, rows], hi=bounds[1, rows])
+        for (name, given), (_, rows) in statements
+    }
+    return Problem(log_prior=log_prior).subject_to(**named)
 
 
 def bounded_rows(bounds: Array) -> Mask:

@@ -1,17 +1,20 @@
-"""Why a feasible problem has no density, or why none could be verified."""
+"""Why a problem has no density, or why none could be verified."""
 
 from __future__ import annotations
 
 import numpy as np
 
-from ..errors import ConvergenceError
-from ..inputs import Array
-from ..solution import Solution
+from ..certificate import Certificate
+from ..errors import ConvergenceError, InfeasibleError
+from ..inputs import Array, frozen
+from ..solution import target_text
 from .integrand import Integrand, Tilted, usable
 from .quadrature import Rule
 from .tails import Rays, Tails
 
 _REMEDY = "Bound the support, use a prior with lighter tails, or bound a faster-growing feature."
+_POINTS = "ContinuousProblem(..., points=[...])"
+_MOST_ROWS_NAMED = 8
 
 
 class NoMinimiserError(ConvergenceError, ValueError):
@@ -28,19 +31,96 @@ class NoMinimiserError(ConvergenceError, ValueError):
         self.constraints = constraints
 
 
+def out_of_range(
+    integrand: Integrand, ray: Array, attainable: tuple[float, float]
+) -> InfeasibleError:
+    """One row whose target lies beyond every value of its feature."""
+    low, high = attainable
+    reason = f"cannot be met: the attainable range is [{low:.12g}, {high:.12g}]."
+    return _infeasible(
+        integrand, ray, f"Constraint {_targets(integrand, ray)} {reason}", attainable
+    )
+
+
+def clashing(integrand: Integrand, ray: Array, least: float) -> InfeasibleError:
+    """Rows that cannot be met together."""
+    terms = " ".join(f"{ray[i]:+.6g}·{integrand.name(i)}" for i in np.flatnonzero(ray).tolist())
+    return _infeasible(
+        integrand,
+        ray,
+        f"These cannot all be met: {_targets(integrand, ray)}. Proof: the combination {terms} of "
+        f"the features is at least {least:.6g} everywhere on the support, and the targets ask for "
+        "less.",
+    )
+
+
+def only_atoms(integrand: Integrand, ray: Array, x: Array) -> InfeasibleError:
+    """Targets that some distribution meets, but no density."""
+    return _infeasible(
+        integrand,
+        ray,
+        f"No density meets {_targets(integrand, ray)}: the targets are on the edge of what is "
+        f"possible, where only point masses (one near x = {point_text(x)}) meet them. For a "
+        "discrete law, use mx.Problem.",
+    )
+
+
+def _infeasible(
+    integrand: Integrand, ray: Array, reason: str, attainable: tuple[float, float] | None = None
+) -> InfeasibleError:
+    rows = np.flatnonzero(ray)
+    return InfeasibleError(
+        f"{reason} Change a target, or soften it with .soft(...). If a feature has a very narrow "
+        f"event or peak, give its place as {_POINTS}.",
+        frozen(ray),
+        integrand.owners(rows),
+        integrand.places(rows),
+        attainable,
+    )
+
+
+def _targets(integrand: Integrand, ray: Array) -> str:
+    rows = np.flatnonzero(ray).tolist()
+    named = [
+        f"{integrand.name(row)} {target_text(*integrand.bounds[:, row].tolist(), digits=12)}"
+        + " (within its tolerance)" * (not integrand.exact[row])
+        for row in rows[:_MOST_ROWS_NAMED]
+    ]
+    return ", ".join(named) + f" and {len(rows) - len(named)} more rows" * (len(rows) > len(named))
+
+
+def unseen(integrand: Integrand, row: int, value: float) -> ConvergenceError:
+    """A feature that has to vary, and never did."""
+    return ConvergenceError(
+        f"The feature of {integrand.name(row)} was {value:g} wherever it was sampled, which does "
+        "not meet its target. If it has a narrow event or peak, give a point inside it, or its "
+        f"ends, as {_POINTS}. If it is constant on the support, remove the constraint."
+    )
+
+
+def unlocated() -> ConvergenceError:
+    """Mass that the search sees, and the rule keeps losing."""
+    return ConvergenceError(
+        "A denser search found mass that the quadrature could not keep in sight, such as a thin "
+        f"ridge or many narrow peaks. Give points in it as {_POINTS}, or choose coordinates in "
+        "which it lies along an axis."
+    )
+
+
 def unattained(
-    integrand: Integrand, row: int, towards: str, moment: float | None
+    integrand: Integrand, rows: list[int], towards: str, moment: float | None
 ) -> NoMinimiserError:
-    """A row whose multiplier is held at zero by integrability, and which is then missed."""
-    name = integrand.name(row)
+    """Rows whose multipliers are held back by integrability. The first is then missed."""
+    name, *others = map(integrand.name, rows[:_MOST_ROWS_NAMED])
+    company = f", with {', '.join(others)}," * bool(others)
     reached = "no finite mean" if moment is None else f"the mean {moment:.6g}"
     return NoMinimiserError(
-        f"No minimiser exists. The feature of {name} outgrows the log prior and the other "
+        f"No minimiser exists. The feature of {name}{company} outgrows the log prior and the other "
         f"features as {towards}, so the multiplier that it needs would make q·exp(−yᵀf) "
-        f"non-integrable. With that multiplier at zero, the best density gives it {reached}. "
+        f"non-integrable. The best density that can be integrated gives it {reached}. "
         "Ever less mass, ever farther out, makes up the difference at a cost that tends to zero, "
         f"so the infimum is not attained. {_REMEDY}",
-        (integrand.owner(row),),
+        integrand.owners(sorted(rows)),
     )
 
 
@@ -85,7 +165,7 @@ def escaping(integrand: Integrand, rays: Rays, tails: Tails, density: Tilted) ->
     ray, rung = divmod(end, rays.shape[1])
     towards, x = rays.towards(ray), rays.frame.to_x(rays.t[:, end : end + 1])
     beyond = rays.table[:, end + (rung + 1 < rays.shape[1])]
-    if np.isnan(beyond).any() and np.abs(x).max() < 1e30:
+    if beyond[-1] != -np.inf and not usable(beyond[:, None])[0] and np.abs(x).max() < 1e30:
         return undefined(integrand, beyond, rays.frame.to_x(rays.t[:, end + 1, None])[:, 0])
     if beyond[-1] == -np.inf and not integrand.prior.in_logs and np.abs(x).max() < 1e30:
         return underflowed(x[:, 0])
@@ -94,7 +174,7 @@ def escaping(integrand: Integrand, rays: Rays, tails: Tails, density: Tilted) ->
         f"No minimiser exists within the range of floating point. However far out the support is "
         f"cut as {towards}, the moments rest on a little mass at the cut: their integrals do not "
         f"converge, so the infimum is not attained. {_REMEDY}",
-        tuple(dict.fromkeys(map(integrand.owner, rows.tolist()))),
+        integrand.owners(rows),
     )
 
 
@@ -109,15 +189,19 @@ def check_defined(integrand: Integrand, table: Array, x: Array) -> None:
             "log_prior, or a support that fits it."
         )
     if not usable(table).any():
-        name = integrand.name(int(np.abs(table[:, table[-1].argmax()]).argmax()))
-        raise ValueError(f"The function of {name} is infinite, or above 1e140. Rescale it.")
+        raise undefined(integrand, table[:, table[-1].argmax()], x[:, table[-1].argmax()])
 
 
 def undefined(integrand: Integrand, values: Array, x: Array) -> ValueError:
-    """The error for a column of the table that holds NaN."""
+    """The error for a column of the table that holds NaN, or a value too large to use."""
+    if np.isnan(values).any():
+        row, fault = np.isnan(values).argmax(), "NaN"
+        remedy = "Define it on the whole support"
+    else:
+        row, fault, remedy = np.abs(values).argmax(), "infinite, or above 1e140,", "Rescale it"
     return ValueError(
-        f"The function of {integrand.name(int(np.isnan(values).argmax()))} is NaN at x = "
-        f"{point_text(x)}. Define it on the whole support, or narrow the support."
+        f"The function of {integrand.name(int(row))} is {fault} at x = {point_text(x)}. {remedy}, "
+        "or narrow the support."
     )
 
 
@@ -126,9 +210,8 @@ def point_text(x: Array) -> str:
     return ", ".join(f"{value:.6g}" for value in x)
 
 
-def unverified(checked: Solution, density: Tilted, rule: Rule) -> ConvergenceError:
+def unverified(certificate: Certificate, density: Tilted, rule: Rule) -> ConvergenceError:
     """The error for a density that refinement could not bring to pass on the finer rule."""
-    certificate = checked.certificate
     if density.noise > certificate.tol:
         cause = (
             f"Rounding in the features alone moves the density by {density.noise:.0e}. Centre "

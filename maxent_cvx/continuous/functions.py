@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from ..inputs import Array, as_real, frozen
+from ..inputs import Array, as_floats, as_real, frozen
 
 MOST_DIMENSIONS = 3
 _QUANTILES = np.array([0.16, 0.5, 0.84])
@@ -38,6 +38,17 @@ def checked_box(support: Any) -> Array:
     if not (box[:, 0] < box[:, 1]).all():
         raise ValueError(f"support must have lower < upper on each axis, but is {box.tolist()}.")
     return np.asarray(frozen(box))
+
+
+def checked_points(points: Any, box: Array) -> Array:
+    """The user's points, one in each column. As in SciPy's quad, those outside are not used."""
+    d = len(box)
+    x = as_floats([] if points is None else points, "points")
+    if x.size and (x.ndim > 2 or (x.shape[-1:] != (d,) and (d > 1 or x.ndim == 2))):
+        wanted = "a list of numbers" if d == 1 else f"a list of points with {d} coordinates each"
+        raise ValueError(f"points must be {wanted}, but has shape {x.shape}.")
+    x = x.reshape(-1, d).T
+    return np.asarray(frozen(x[:, ((x >= box[:, :1]) & (x <= box[:, 1:])).all(axis=0)]))
 
 
 def trial_points(box: Array) -> Array:

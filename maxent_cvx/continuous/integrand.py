@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from .. import deadline
 from ..constraints import Constraint
-from ..inputs import Array, Mask
+from ..inputs import EPS, Array, Mask
 from .coordinates import Axis, Frame
 from .functions import Function, Prior
 
@@ -18,15 +19,46 @@ from .functions import Function, Prior
 _LARGEST = 1e140
 # A node is corrected for rounding if it misses its place by this share of the scale.
 _MISPLACED = 1e-13
+# A face's ray is computed, so its score is level only to a few dozen roundings.
+FACE_ROUNDING = 64 * EPS
+# The logarithms of the last floats above zero. A function that ends here has underflowed.
+_UNDERFLOWING = (-746, -700)
+
+
+class Face(NamedTuple):
+    """The set where ``ray @ f <= ray @ targets``.
+
+    If the score is nowhere below that limit, every density that meets the targets lives there.
+    """
+
+    ray: Array
+    targets: Array
+
+    @classmethod
+    def of(cls, ray: Array, bounds: Array) -> Face:
+        """The face of a ray that is signed like y."""
+        return cls(ray, np.where(ray > 0, bounds[1], np.where(ray < 0, bounds[0], 0.0)))
+
+    def excess(self, table: Array, rounding: float = 0.0) -> Array:
+        """The score less its limit, plus this share of the size of its terms."""
+        used = np.flatnonzero(self.ray)
+        ray, features, targets = self.ray[used], table[used], self.targets[used, None]
+        sizes = np.abs(ray) @ (np.abs(features) + np.abs(targets))
+        return np.asarray(ray @ (features - targets) + rounding * sizes)
 
 
 @dataclass(frozen=True, eq=False)
 class Integrand:
-    """Everything to be integrated. A table has a row for each feature, then the log prior."""
+    """Everything to be integrated. A table has a row for each feature, then the log prior.
+
+    ``points`` are the user's, in x. The prior is taken as zero outside each of the ``faces``.
+    """
 
     box: Array
     prior: Prior
     constraints: Mapping[str, Constraint]
+    points: Array
+    faces: tuple[Face, ...] = ()
 
     @cached_property
     def spans(self) -> list[tuple[Function, slice]]:
@@ -39,29 +71,46 @@ class Integrand:
         """The lower and the upper bounds of all rows."""
         return np.hstack([np.empty((2, 0)), *([c.lo, c.hi] for c in self.constraints.values())])
 
+    @cached_property
+    def exact(self) -> Mask:
+        """The rows that must lie in their bounds."""
+        rows = self.constraints.values()
+        return np.array([c.distortion is None or c.radius == 0 for c in rows for _ in c.lo], bool)
+
+    @cached_property
+    def soft(self) -> Mask:
+        """The rows that may be missed at a price."""
+        return np.array([bool(c.sigma) for c in self.constraints.values() for _ in c.lo], bool)
+
     @property
     def m(self) -> int:
         return int(self.bounds.shape[1])
 
-    def owner(self, row: int) -> str:
-        """The name of the constraint that holds a row."""
-        return [name for name, one in self.constraints.items() for _ in one.lo][row]
+    def places(self, rows: Any) -> tuple[tuple[str, int], ...]:
+        """The name of the constraint that holds each of some rows, and the position within it."""
+        every = [(name, i) for name, one in self.constraints.items() for i in range(one.lo.size)]
+        return tuple(every[row] for row in rows)
+
+    def owners(self, rows: Any) -> tuple[str, ...]:
+        """The names of the constraints that hold some rows."""
+        return tuple(dict.fromkeys(name for name, _ in self.places(rows)))
 
     def name(self, row: int) -> str:
         """The name of a row of the table, quoted for a message."""
-        labels = [
-            repr(name if one.scalar else f"{name}[{i}]")
-            for name, one in self.constraints.items()
-            for i in range(one.lo.size)
-        ]
-        return [*labels, "the prior"][row]
+        if row == self.m:
+            return "the prior"
+        ((name, i),) = self.places([row])
+        return repr(name if self.constraints[name].scalar else f"{name}[{i}]")
 
     def at(self, x: Array) -> Array:
         """The table at points of the support."""
+        deadline.check()
         table = np.empty((self.m + 1, x.shape[1]))
         for function, rows in self.spans:
             table[rows] = function(x)
         table[-1] = self.prior(x)
+        for face in self.faces:
+            table[-1, face.excess(table, -FACE_ROUNDING) > 0] = -np.inf
         return table
 
     def in_frame(self, frame: Frame, t: Array, standoff: float = 1.0) -> Array:
@@ -122,6 +171,16 @@ def _floats_around(
     return x, x + inward * np.where(distance < least, 3 * least, 2 * np.spacing(np.abs(x)))
 
 
+def has_events(table: Array) -> bool:
+    """Whether some feature takes no values but zero and one."""
+    return any(((row == 0) | (row == 1)).all() for row in table[:-1])
+
+
+def underflowing(logs: Array) -> Mask:
+    """Where a function with these logarithms is about to read zero."""
+    return np.asarray((logs > _UNDERFLOWING[0]) & (logs < _UNDERFLOWING[1]))
+
+
 def usable(table: Array) -> Mask:
     """The points where the prior is positive and nothing has overflowed."""
     return np.asarray((np.abs(table[:-1]) < _LARGEST).all(axis=0) & np.isfinite(table[-1]))
@@ -131,24 +190,18 @@ def usable(table: Array) -> Mask:
 class Tilted:
     """The density ``q exp(-y'(f - centre) - zeta)``.
 
-    On the boundary it is zero wherever ``normals @ (f - centre)`` is not. ``spread`` is the size
-    of each feature's variation.
+    ``spread`` is the size of each feature's variation.
     """
 
     y: Array
     centre: Array
     spread: Array
     zeta: float
-    normals: Array | None = None
 
     def exponent(self, table: Array) -> Array:
         """The log density, as far as the table's values allow."""
         used = np.flatnonzero(self.y)
         logs = table[-1] - self.zeta - self.y[used] @ (table[used] - self.centre[used, None])
-        if self.normals is not None:
-            used = np.flatnonzero(self.normals.any(axis=0))
-            away = self.normals[:, used] @ (table[used] - self.centre[used, None])
-            logs[np.abs(away).max(axis=0) > 1e-8] = -np.inf
         return np.asarray(logs)
 
     def evaluate(self, table: Array) -> tuple[Array, Array]:

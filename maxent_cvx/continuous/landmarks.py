@@ -135,8 +135,7 @@ def _placed(
     owners, roots = _roots(misses, grid, values, stepped)
     believed = None if integrand.prior.flat else _prior_place(integrand, axis, j, log_prior, grid)
     # A bound that is slack, or a soft target, may lie far from a prior that says where to look.
-    exact = [c.distortion is None for c in integrand.constraints.values() for _ in c.lo]
-    firm = ((lo == hi) & np.array(exact, dtype=bool))[rows] | (believed is None)
+    firm = ((lo == hi) & integrand.exact)[rows] | (believed is None)
 
     origin, scale = believed or _fallback(axis)
     useful = (firm & ~stepped)[owners]
@@ -159,9 +158,9 @@ def _placed(
     elif not axis.warped:
         room = min(centre - axis.low, axis.high - centre) or scale
         scale = min(room, scale) if believed else room if room < math.inf else abs(centre) or scale
-    modes = integrand.prior.modes(j)
-    modes = axis.to_u(modes[(axis.low < modes) & (modes < axis.high)])
-    marks = np.append(roots[stepped[owners]], modes)
+    given = np.unique(np.append(integrand.prior.modes(j), integrand.points[j]))
+    given = axis.to_u(given[(axis.low < given) & (given < axis.high)])
+    marks = np.append(roots[stepped[owners]], given)
     if integrand.prior.function is not None and len(point) == 1:
         peaks = _prior_peaks(log_prior, axis)
         if peaks.size > (believed is not None):

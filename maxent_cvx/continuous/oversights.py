@@ -3,32 +3,60 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from ..inputs import Array
+from . import failures
 from .coordinates import Frame
-from .integrand import Integrand, Tilted
-from .proofs import cloud
+from .integrand import Integrand, Tilted, has_events, underflowing, usable
 from .quadrature import Region, Rule, adapted_rule
+from .sampling import QUICK, cloud
 
 # How far the search goes in t: 10**5 standard deviations on a line, and about 200 on a box.
 _LINE_REACH, _BOX_REACH = 11.1, 4.9
-# The search has this many panels across the window, and as many again across its reach.
-_PANELS, _ORDER = 400, 22
+# The search's panels along each axis, in one, two and three dimensions. The second row is for a
+# prior given as a function and for events, which is where narrow parts are to be expected.
+_PANELS, _WARY_PANELS, _ORDER = (400, 8, 2), (4000, 36, 6), 22
+# On a box, a point that the rule lacks is judged against this many of the rule's nodes.
+_NEIGHBOURS = 32
+# Panels are cut where values are lost, which leaves the nodes on each side this near in t.
+_ADJACENT = 1e-6
+
+
+class Oversight(NamedTuple):
+    """Points, in t, around mass that a rule lacks, and the error that this leaves."""
+
+    points: Array
+    size: float
 
 
 def overlooked(
     integrand: Integrand, region: Region, density: Tilted, rule: Rule, tol: float
-) -> Array:
-    """Points, in t, around mass that the rule for this region lacks. Usually there are none."""
-    if len(region.window) == 1:
-        return _on_line(integrand, region, density, rule, tol)
-    t = cloud(region.reaching(-_BOX_REACH, _BOX_REACH))
+) -> Oversight | None:
+    """Compare a rule with a far denser one, and on a box with points outside its window."""
+    d, wary = len(region.window), integrand.prior.function is not None or has_events(rule.table)
+    panels = (_WARY_PANELS if wary else _PANELS)[d - 1]
+    given = region.frame.from_x(integrand.points)
+    given = given[:, np.isfinite(given).all(axis=0)]
+    if d == 1:
+        marks = np.concatenate([rule.edges, given[0], np.linspace(*rule.edges[[0, -1]], panels)])
+        wide = region.reaching(
+            min(-_LINE_REACH, marks.min() - 1), max(_LINE_REACH, marks.max() + 1)
+        )
+        wide = replace(wide, marks=marks[None])
+        dense = adapted_rule(integrand, wide, density, _ORDER, tol / 10, panels)
+        return _on_line(density, rule, dense, tol)
+    t = np.hstack(
+        [cloud(region.reaching(-_BOX_REACH, _BOX_REACH), QUICK * (16 if wary else 1)), given]
+    )
     t = t[:, ((t < region.window[:, :1]) | (t > region.window[:, 1:])).any(axis=0)]
     logs = density.evaluate(integrand.in_frame(region.frame, t))[0]
-    heaviest = np.argsort(-logs)[:1]
-    return t[:, heaviest[logs[heaviest] > np.log(tol)]]
+    if logs.max(initial=-np.inf) > np.log(tol):
+        return Oversight(t[:, logs.argmax(), None], float(np.exp(logs.max())))
+    dense = adapted_rule(integrand, region, density, _ORDER, tol / 10, panels)
+    return _on_box(density, rule, dense, tol)
 
 
 def end_effect(integrand: Integrand, frame: Frame, density: Tilted, rule: Rule) -> float:
@@ -39,15 +67,36 @@ def end_effect(integrand: Integrand, frame: Frame, density: Tilted, rule: Rule) 
     return float(np.abs((_terms(density, moved) - _terms(density, rule)).sum(axis=1)).max())
 
 
+def check_range(
+    integrand: Integrand, frame: Frame, density: Tilted, rule: Rule, tol: float
+) -> None:
+    """Refuse a density whose mass runs up to where a function underflows, overflows or is NaN."""
+    heavy = np.abs(_terms(density, rule)).max(axis=0) > tol
+    lost = ~usable(rule.table) & (rule.table[-1] != -np.inf)
+    if lost.any():
+        from scipy.spatial import KDTree
+
+        gaps = KDTree(rule.t[:, heavy].T).query(rule.t[:, lost].T, distance_upper_bound=_ADJACENT)[
+            0
+        ]
+        if gaps.min() < _ADJACENT:
+            node = np.flatnonzero(lost)[gaps.argmin()]
+            raise failures.undefined(
+                integrand, rule.table[:, node], frame.to_x(rule.t[:, node, None])[:, 0]
+            )
+    if not integrand.prior.flat and (rule.table[-1] == -np.inf).any():
+        x = frame.to_x(rule.t[:, heavy])
+        if (edge := underflowing(integrand.prior(x))).any():
+            raise failures.underflowed(x[:, edge.argmax()])
+
+
 def _terms(density: Tilted, rule: Rule) -> Array:
     """Each node's share of the mass, and of each standardised moment."""
     logs, features = density.evaluate(rule.table)
     return np.asarray(np.vstack([np.ones_like(logs), features]) * np.exp(logs + rule.log_weights))
 
 
-def _on_line(
-    integrand: Integrand, region: Region, density: Tilted, rule: Rule, tol: float
-) -> Array:
+def _on_line(density: Tilted, rule: Rule, dense: Rule, tol: float) -> Oversight | None:
     """The edges of a far denser rule, wherever it disagrees with one of this rule's panels."""
 
     def by_panel(one: Rule) -> tuple[Array, Array, Array]:
@@ -55,14 +104,39 @@ def _on_line(
         sums = np.array([np.bincount(panels, row, rule.edges.size + 1) for row in terms])
         return terms, panels, sums
 
-    spans = (rule.edges[0], rule.edges[-1]), (-_LINE_REACH, _LINE_REACH)
-    marks = np.concatenate([rule.edges, *(np.linspace(a, b, _PANELS) for a, b in spans)])
-    wide = replace(region.reaching(-_LINE_REACH, _LINE_REACH), marks=marks[None])
-    dense = adapted_rule(integrand, wide, density, _ORDER, tol / 10)
     terms, panels, sums = by_panel(dense)
-    agreed = (np.abs(sums - by_panel(rule)[2]) <= tol).all(axis=0)
-    if agreed.all():
-        return np.empty((1, 0))
-    heavy = ~agreed[panels] & (np.abs(terms) > tol / 1e3).any(axis=0)
+    errors = np.abs(sums - by_panel(rule)[2]).max(axis=0)
+    heavy = (errors > tol)[panels] & (np.abs(terms) > tol / 1e3).any(axis=0)
     after = np.searchsorted(dense.edges, dense.t[0, heavy])
-    return np.setdiff1d(dense.edges[np.append(after - 1, after)], rule.edges)[None]
+    edges = np.setdiff1d(dense.edges[np.append(after - 1, after)], rule.edges)
+    return Oversight(edges[None], float(errors.max())) if edges.size else None
+
+
+def _on_box(density: Tilted, rule: Rule, dense: Rule, tol: float) -> Oversight | None:
+    """If a far denser rule disagrees, its node that is least like this rule's nodes nearby."""
+    terms = _terms(density, dense)
+    error = float(np.abs(terms.sum(axis=1) - _terms(density, rule).sum(axis=1)).max())
+    print("box", dense.t.shape, rule.t.shape, dense.complete, error) if DEBUG else 0
+    if error <= tol:
+        return None
+    from scipy.spatial import KDTree
+
+    heavy = np.flatnonzero((np.abs(terms) > error / terms.size).any(axis=0))
+    heavy = heavy[:: heavy.size // QUICK * 2 + 1]
+    tree = KDTree(rule.t.T, balanced_tree=False)
+    nearest = tree.query(dense.t[:, heavy].T, _NEIGHBOURS)[1]
+    surprise = np.zeros(heavy.size)
+    for known, found in zip(_levels(density, rule.table), _levels(density, dense.table[:, heavy])):
+        low, high = known[nearest].min(axis=1), known[nearest].max(axis=1)
+        surprise += np.abs(found - found.clip(low, high)) / (high - low + 1e-3)
+    return Oversight(dense.t[:, heavy[surprise.argmax()], None], error)
+
+
+def _levels(density: Tilted, table: Array) -> Array:
+    logs, features = density.evaluate(table)
+    return np.vstack([np.maximum(logs, -1e3), features])
+
+
+import os
+
+DEBUG = os.environ.get("DBG")

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from .. import deadline
 from ..builder import Builder
 from ..constraints import Constraint
 from ..display.problems import density_setting, problem_latex, problem_text
 from ..inputs import positive_number
 from ..moments import Moment
 from .density import Density
-from .functions import as_pairs, checked_function, checked_prior
+from .functions import as_pairs, checked_function, checked_points, checked_prior
 from .integrand import Integrand
 from .refinement import fit
 
@@ -32,6 +34,9 @@ class ContinuousProblem(Builder):
         A density, up to a constant. The default is flat, which maximises the entropy.
     log_prior : callable, optional
         The prior's logarithm, which does not underflow in the tails.
+    points : array_like of shape (n,), or (n, d) on a box, optional
+        Places that the quadrature must not pass over, as in `scipy.integrate.quad`: the top of a
+        narrow peak, or the ends of a narrow event or a point inside it.
 
     Examples
     --------
@@ -43,25 +48,39 @@ class ContinuousProblem(Builder):
     0.125000 6.919928
     """
 
-    def __init__(self, support: Any = None, prior: Any = None, *, log_prior: Any = None) -> None:
+    def __init__(
+        self, support: Any = None, prior: Any = None, *, log_prior: Any = None, points: Any = None
+    ) -> None:
         super().__init__()
         self._prior, self._box = checked_prior(prior, log_prior, support)
+        self._points = checked_points(points, self._box)
 
     @property
     def support(self) -> Any:
         """The pair (lower, upper), or one pair for each axis, within the prior's own support."""
         return as_pairs(self._box)
 
-    def solve(self, solver: str = "auto", *, tol: float | None = None, **options: Any) -> Density:
+    def solve(
+        self,
+        solver: str = "auto",
+        *,
+        tol: float | None = None,
+        time_limit: float | None = None,
+        **options: Any,
+    ) -> Density:
         """Find the density, and return it only if its certificate holds on a finer rule.
 
         Parameters
         ----------
-        solver, **options
-            As for `Problem.solve`, which is called on each quadrature rule. There is no ``start``.
+        solver : {"auto", "NEWTON", "CLARABEL", "ECOS", "SCS"}
+            As for `Problem.solve`, which is called on each quadrature rule.
         tol : float, optional
             The bound on every figure of the certificate. The default is 1e-9, or the effect of
             rounding the features if that is larger, up to 1e-6.
+        time_limit : float, optional
+            Seconds after which to give up, for the whole call.
+        **options
+            Passed to each `Problem.solve`. There is no ``start``.
 
         Raises
         ------
@@ -74,9 +93,13 @@ class ContinuousProblem(Builder):
         """
         if "start" in options:
             raise TypeError("A continuous problem finds its own start; leave start out.")
+        if "points" in options:
+            raise TypeError("Give points with the support: ContinuousProblem(..., points=[...]).")
         tol = None if tol is None else positive_number(tol, "tol")
-        integrand = Integrand(self._box, self._prior, dict(self._statements))
-        return Density(integrand, fit(integrand, tol, {"solver": solver, **options}))
+        seconds = math.inf if time_limit is None else positive_number(time_limit, "time_limit")
+        integrand = Integrand(self._box, self._prior, dict(self._statements), self._points)
+        with deadline.limit(seconds):
+            return Density(fit(integrand, tol, {"solver": solver, **options}))
 
     def __repr__(self) -> str:
         return problem_text(self, density_setting(self._box, flat=self._prior.flat))

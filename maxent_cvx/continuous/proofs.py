@@ -10,20 +10,20 @@ from typing import NamedTuple
 import numpy as np
 
 from ..errors import InfeasibleError
-from ..inputs import Array
-from ..kernels import sweep
-from ..solvers.conflicts import worded
-from ..solvers.rays import Hull
-from .discrete import Discrete
-from .failures import point_text, underflowed
-from .integrand import Integrand, usable
-from .landmarks import scan_points
+from ..inputs import EPS, Array
+from . import failures
+from .discrete import Discrete, stated
+from .integrand import FACE_ROUNDING, Face, Integrand, underflowing, usable
 from .quadrature import Region
+from .sampling import QUICK, THOROUGH, everywhere
 from .tails import Rays
 
-_CLOUD = 2**16
 _STARTS = 8
-_LEAST_LOG_PRIOR = -700
+_ROUNDING = 8 * EPS
+# A score that is about to underflow at this many points is fading, and never reaches zero.
+_FADING = 50
+# A tolerance is taken to reach no further along the plane of a ray than this many times across.
+_WIDEST_TOLERANCE = 1e4
 
 
 class Objection(NamedTuple):
@@ -33,57 +33,132 @@ class Objection(NamedTuple):
     y: Array
 
 
-def cloud(region: Region) -> Array:
-    """Points of the window, far closer together than the nodes of a rule."""
-    d = len(region.window)
-    low, high = region.window.T
-    limits = region.frame.limits(np.empty((0, 1)))[0]
-    if d == 1:
-        return np.linspace(max(low[0], limits[0]), min(high[0], limits[1]), _CLOUD)[None]
-    shares = np.random.default_rng(0).random((d, _CLOUD))
-    return region.frame.clipped(low[:, None] + (high - low)[:, None] * shares)
+class Examiner(NamedTuple):
+    """Tests rays that the nodes suggest against the whole support."""
+
+    nodes: Discrete
+    region: Region
+    rays: Rays
+    bounds: Array
+
+    def object_to_proof(self, ray: Array) -> Objection:
+        """Find where a ray fails to rule out every density. If it does not fail, raise it."""
+        integrand = self.nodes.integrand
+        ray = ray * (~integrand.soft & np.isfinite(Face.of(ray, self.bounds).targets))
+        for size in (QUICK, THOROUGH):
+            minima, sampled = self._minima(Face.of(ray, self.bounds), _ROUNDING, size)
+            table = self._table(minima)
+            face = Face.of(_levelled(ray, table), self.bounds)
+            least = _scores(face, table, _ROUNDING)
+            lowest = minima[:, least.argmin(), None]
+            strict = _scores(face, table, -_ROUNDING).min() > 0
+            if (ray * ~integrand.exact).any():
+                holds = strict and _beyond_tolerances(integrand, face, self.bounds, least.min())
+            else:
+                holds = strict or (least.min() >= 0 and not self._level_around(face, lowest))
+            if not holds:
+                return self._objection(face, minima)
+        raise self._error(face, lowest, sampled, strict)
+
+    def object_to_face(self, face: Face) -> Objection | None:
+        """Find where the score falls below its limit. If nowhere, the face holds every density."""
+        minima, sampled = self._minima(face, FACE_ROUNDING, THOROUGH)
+        if _scores(face, self._table(minima), FACE_ROUNDING).min() < 0:
+            return self._objection(face, minima)
+        if underflowing(np.log(_scores(face, sampled))).sum() >= _FADING:
+            raise failures.on_edge()
+        nodes = self.nodes
+        on_face = nodes.t[:, face.excess(nodes.table, -FACE_ROUNDING) <= 0]
+        trials = on_face[:, :: on_face.shape[1] // _STARTS + 1]
+        if not any(self._level_around(face, point[:, None]) for point in trials.T):
+            raise self._error(face, minima[:, :1], sampled, strict=False)
+        return None
+
+    def _table(self, t: Array) -> Array:
+        return self.nodes.integrand.in_frame(self.region.frame, t)
+
+    def _minima(self, face: Face, rounding: float, size: int) -> tuple[Array, Array]:
+        """The lowest points of the score, and the table at the points that were searched."""
+        t = everywhere(self.nodes.integrand, self.region, self.rays, size)
+        t, sampled = np.hstack([self.nodes.t, t]), np.hstack([self.nodes.table, self._table(t)])
+        starts = t[:, _starts(t, _scores(face, sampled, rounding))]
+        minima = _polished(lambda t: _scores(face, self._table(t), rounding), self.region, starts)
+        return minima, sampled
+
+    def _objection(self, face: Face, minima: Array) -> Objection:
+        window, rays = self.region.window, self.rays
+        at_minima, on_nodes = (
+            _scores(face, self._table(minima)),
+            face.excess(self.nodes.table).min(),
+        )
+        inside = ((minima >= window[:, :1]) & (minima <= window[:, 1:])).all(axis=0)
+        if (lower := inside & (at_minima < on_nodes)).any():
+            return Objection(minima[:, lower], face.ray / (on_nodes - at_minima[lower].min()))
+        # The nearest points that will do: the very lowest may be at the limit of floating point.
+        t = rays.t[:, _scores(face, rays.table, FACE_ROUNDING) < 0]
+        if not t.size:
+            t = minima[:, at_minima == at_minima.min()]
+        return Objection(t[:, np.abs(t).max(axis=0).argmin(), None], 0 * face.ray)
+
+    def _level_around(self, face: Face, point: Array) -> bool:
+        """Whether the score keeps its least value on a set with some volume, however small."""
+
+        def rises(radius: float) -> Array:
+            around = self.region.frame.clipped(point + radius * _stencil(len(point)))
+            table = self._table(around[:, (around != point).all(axis=0)])
+            return _scores(face, table, -FACE_ROUNDING)
+
+        near, far = rises(1e-4), rises(2e-4)
+        # A score that jumps, and does not climb, marks a set narrower than the stencil.
+        jumps = 0.9 * far.max() < near.max() < np.inf
+        return bool(jumps or (near <= 0).mean() > 0.4 ** len(point))
+
+    def _error(self, face: Face, lowest: Array, sampled: Array, strict: bool) -> Exception:
+        """Why there is no density, unless the score was only hidden from view."""
+        integrand, x = self.nodes.integrand, self.region.frame.to_x(lowest)
+        if underflowing(np.asarray(integrand.prior(x))).any():
+            return failures.underflowed(x[:, 0])
+        used = np.flatnonzero(face.ray)
+        least, most = np.fmin.reduce(sampled[used], axis=1), np.fmax.reduce(sampled[used], axis=1)
+        if (constant := np.flatnonzero(least == most)).size:
+            return failures.unseen(integrand, used[constant[0]], least[constant[0]])
+        ray = face.ray / np.abs(face.ray).max() + 0.0
+        if not strict:
+            return failures.only_atoms(integrand, ray, x[:, 0])
+        table = self._table(lowest)
+        if used.size > 1:
+            return failures.clashing(integrand, ray, float(ray @ table[:-1, 0]))
+        values = np.append(sampled[used[0], usable(sampled)], table[used[0]])
+        return failures.out_of_range(integrand, ray, self._range(used[0], values))
+
+    def _range(self, row: int, values: Array) -> tuple[float, float]:
+        """The least and the greatest value of a feature."""
+        rays, low, high = self.rays, float(values.min()), float(values.max())
+        # An extreme that is still moving where floating point ends is infinite.
+        ends = rays.ends[rays.cut_off]
+        last, before = rays.table[row, ends], rays.table[row, ends - 1]
+        moving = np.abs(last - before) > 1e-9
+        low = -np.inf if (moving & (last < before)).any() else low
+        high = np.inf if (moving & (last > before)).any() else high
+        # Rounding in the frame leaves an end at zero a little off it.
+        rounding = 1e-14 * np.abs(self.nodes.table[row]).mean()
+        return low * (abs(low) > rounding) + 0.0, high * (abs(high) > rounding) + 0.0
 
 
-def examine(
-    nodes: Discrete, region: Region, rays: Rays, bounds: Array, ray: Array
-) -> Objection | InfeasibleError:
-    """Minimise the ray's score over the support, and let the core check it at the minima."""
-    integrand = nodes.integrand
+def _beyond_tolerances(integrand: Integrand, face: Face, bounds: Array, gap: float) -> bool:
+    """Whether the tolerances fall short of the plane on which the score is ``gap`` over its limit.
 
-    def score(t: Array) -> Array:
-        return _scores(integrand.in_frame(region.frame, t), ray)
-
-    t = np.hstack([nodes.t, cloud(region), region.frame.from_u(_far_and_wide(region))])
-    scores = score(t)
-    on_nodes, far = scores[: nodes.t.shape[1]].min(), _scores(rays.table, ray)
-    t, scores = np.hstack([t, rays.t]), np.concatenate([scores, far])
-    minima = _polished(score, region, t[:, _starts(t, scores)])
-    points = np.hstack([minima, nodes.t[:, :: nodes.t.shape[1] // 64 + 1], rays.t[:, rays.ends]])
-    table = integrand.in_frame(region.frame, points)
-    witnesses = Discrete(integrand, points, table, np.zeros(table.shape[1]))
-    form = witnesses.problem(bounds).form
-    ray = _levelled(ray, table[:, : minima.shape[1]])
-    proof = Hull(form, sweep.FULL).check(ray / form.unit)
-    at_minima = score(minima)
-    least = minima[:, at_minima.argmin(), None]
-    x = region.frame.to_x(least)
-    if proof is not None and not integrand.prior.in_logs and integrand.prior(x) < _LEAST_LOG_PRIOR:
-        raise underflowed(x[:, 0])
-    if proof is not None and proof.emptied is None:
-        return _in_words(worded(form, proof.ray), integrand, rays, at_minima.min())
-    if proof is not None and not _level_around(score, region, least):
-        return _only_atoms(worded(form, proof.ray), x[:, 0])
-    inside = ((minima >= region.window[:, :1]) & (minima <= region.window[:, 1:])).all(axis=0)
-    lower = at_minima < on_nodes
-    if (inside & lower).any():
-        depth = on_nodes - score(minima[:, inside]).min()
-        return Objection(minima[:, inside & lower], ray / depth)
-    # The nearest points that will do: the very lowest may be at the limit of floating point.
-    limit = ray @ np.where(ray > 0, bounds[1], np.where(ray < 0, bounds[0], 0))
-    enough = np.flatnonzero(far < limit)
-    if enough.size:
-        least = rays.t[:, enough[np.abs(rays.t[:, enough]).max(axis=0).argmin()], None]
-    return Objection(least, 0 * ray)
+    The core knows how far a tolerance reaches, so it is given a large simplex in that plane.
+    """
+    used = np.flatnonzero(face.ray)
+    shares = 1 / used.size + _WIDEST_TOLERANCE * (np.eye(used.size) - 1 / used.size)
+    corners = np.repeat(face.targets[:, None], used.size, axis=1)
+    corners[used] += gap * shares / face.ray[used, None]
+    try:
+        stated(integrand, corners, np.where(face.ray != 0, bounds, [[-np.inf], [np.inf]])).solve()
+    except InfeasibleError:
+        return True
+    return False
 
 
 def _levelled(ray: Array, minima: Array) -> Array:
@@ -99,26 +174,16 @@ def _levelled(ray: Array, minima: Array) -> Array:
     return ray
 
 
-def _far_and_wide(region: Region) -> Array:
-    """Points in u at every order of magnitude, which owe nothing to the frame."""
-    grids = [scan_points(axis) for axis in region.frame.axes]
-    if len(grids) == 1:
-        return grids[0][None]
-    generator = np.random.default_rng(0)
-    return np.array([generator.choice(grid, _CLOUD // 4) for grid in grids])
-
-
-def _scores(table: Array, ray: Array) -> Array:
-    return np.where(usable(table), ray @ table[:-1], np.inf)
+def _scores(face: Face, table: Array, rounding: float = 0.0) -> Array:
+    return np.where(usable(table), face.excess(table, rounding), np.inf)
 
 
 def _starts(t: Array, scores: Array) -> Array:
     """The lowest point in each of several neighbourhoods."""
-    best = np.argsort(scores)[: scores.size // 2]
-    starts: list[int] = []
-    while best.size and len(starts) < _STARTS:
-        starts.append(best[0])
-        best = best[np.abs(t[:, best] - t[:, best[:1]]).max(axis=0) > 0.1]
+    scores, starts = scores.copy(), []
+    for _ in range(_STARTS):
+        starts.append(best := int(scores.argmin()))
+        scores[(np.abs(t - t[:, best, None]) <= 0.1).all(axis=0)] = np.inf
     return np.array(starts)
 
 
@@ -142,50 +207,3 @@ def _polished(score: Callable[[Array], Array], region: Region, points: Array) ->
         if radius.max() < 1e-13:
             break
     return points
-
-
-def _level_around(score: Callable[[Array], Array], region: Region, point: Array) -> bool:
-    """Whether the score keeps its least value on a set with some volume."""
-    around = region.frame.clipped(point + 1e-4 * _stencil(len(point)))
-    moved = (around != point).all(axis=0)
-    scores = score(around)
-    return bool((scores[moved] <= scores[0]).mean() > 0.4 ** len(point))
-
-
-def _in_words(
-    error: InfeasibleError, integrand: Integrand, rays: Rays, least: float
-) -> InfeasibleError:
-    assert error.ray is not None
-    used = np.flatnonzero(error.ray).tolist()
-    if error.attainable is None:
-        terms = " ".join(f"{error.ray[i]:+.6g}·{integrand.name(i)}" for i in used)
-        proof = (
-            f"Proof: the combination {terms} of the features is at least {least:.6g} everywhere "
-            "on the support, and the targets ask for less."
-        )
-        message = str(error).replace(" Change a target", f" {proof} Change a target")
-        return InfeasibleError(message, error.ray, error.constraints, error.rows)
-    # An extreme that is still moving where floating point ends is infinite.
-    ends = rays.ends[rays.cut_off]
-    last, before = rays.table[used[0], ends], rays.table[used[0], ends - 1]
-    low, high = error.attainable
-    low = -np.inf if ((last <= low) & (last < before - 1e-9)).any() else low
-    high = np.inf if ((last >= high) & (last > before + 1e-9)).any() else high
-    # Rounding in the frame leaves an end at zero a little off it.
-    size = max(abs(low), abs(high)) if np.isfinite(high - low) else 0.0
-    low, high = (end * (abs(end) > 1e-14 * size) + 0.0 for end in (low, high))
-    old, new = (f"[{a:.12g}, {b:.12g}]" for a, b in (error.attainable, (low, high)))
-    message = str(error).replace(old, new)
-    return InfeasibleError(message, error.ray, error.constraints, error.rows, (low, high))
-
-
-def _only_atoms(error: InfeasibleError, x: Array) -> InfeasibleError:
-    names = ", ".join(map(repr, error.constraints))
-    return InfeasibleError(
-        f"No density meets {names}: the targets are on the edge of what is possible, where only "
-        f"point masses (one near x = {point_text(x)}) meet them. Move a "
-        "target inwards, soften it with .soft(...), or use mx.Problem for a discrete law.",
-        error.ray,
-        error.constraints,
-        error.rows,
-    )

@@ -107,10 +107,18 @@ class _Lines(NamedTuple):
 
 
 def adapted_rule(
-    integrand: Integrand, region: Region, density: Tilted, order: int, accuracy: float
+    integrand: Integrand,
+    region: Region,
+    density: Tilted,
+    order: int,
+    accuracy: float,
+    panels: int = 1,
 ) -> Rule:
-    """A rule that integrates the density, and each feature under it, to about this accuracy."""
-    builder = _Builder(integrand, region, density, lobatto(order), accuracy)
+    """A rule that integrates the density, and each feature under it, to about this accuracy.
+
+    Each line starts with at least this many panels.
+    """
+    builder = _Builder(integrand, region, density, lobatto(order), accuracy, panels)
     d = len(region.window)
     nodes = builder.integrate(np.empty((0, 1))).nodes
     return Rule(
@@ -120,12 +128,19 @@ def adapted_rule(
 
 class _Builder:
     def __init__(
-        self, integrand: Integrand, region: Region, density: Tilted, panel: Panel, accuracy: float
+        self,
+        integrand: Integrand,
+        region: Region,
+        density: Tilted,
+        panel: Panel,
+        accuracy: float,
+        panels: int,
     ) -> None:
         self.integrand, self.region, self.density = integrand, region, density
         self.panel, self.accuracy, self.noise = panel, accuracy, 4 * density.noise + 1e-14
-        self.d = len(region.window)
-        self.budget = _BUDGETS[self.d == 1]
+        self.d, self.shares = len(region.window), np.arange(1, panels) / panels
+        first_nodes = (max(panels - 1, 0) * panel.nodes.size) ** self.d
+        self.budget = _BUDGETS[self.d == 1] + first_nodes * (integrand.m + 1 + self.d)
         # The greatest panel mass so far on each axis, in logs: errors are judged against it.
         self.peaks = [-1e300] * self.d
         self.edges, self.chords = np.empty(0), region.chords
@@ -193,6 +208,7 @@ class _Builder:
         rows = np.empty((earlier.shape[1], knots.size + marks.shape[-1]))
         rows[:, : knots.size], rows[:, knots.size :] = knots, marks
         limits = np.clip(region.frame.limits(earlier), low, high)
+        rows = np.hstack([rows, limits[:, :1] + np.diff(limits) * self.shares])
         rows = np.sort(np.clip(rows, limits[:, :1], limits[:, 1:]))
         line, place = np.nonzero(np.diff(rows) > 1e-14)
         return line, rows[line, place], rows[line, place + 1]

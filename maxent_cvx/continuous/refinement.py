@@ -8,16 +8,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..certificate import DEFAULT_TOL, UNPOLISHED_TOL
+from .. import deadline
+from ..certificate import DEFAULT_TOL, UNPOLISHED_TOL, Certificate
 from ..errors import ConvergenceError, InfeasibleError
 from ..inputs import Array
-from ..solution import Solution
-from . import failures, proofs
+from ..solution import Solution, Status
+from . import failures
 from .discrete import Discrete, bounded_rows, log_total
-from .integrand import Integrand, Tilted
+from .escapes import integrable, with_shortfalls
+from .faces import exposing_face
+from .integrand import Face, Integrand, Tilted, has_events, usable
 from .landmarks import FIRST_WINDOW, first_region
-from .oversights import end_effect, overlooked
+from .oversights import Oversight, check_range, end_effect, overlooked
+from .proofs import Examiner, Objection
 from .quadrature import Region, Rule, adapted_rule
+from .sampling import THOROUGH, everywhere
 from .tails import Rays, Tails
 
 # Nodes to a panel, to solve on and to check on: for a line, and for a box with its fewer panels.
@@ -30,17 +35,27 @@ _MOST_ROUNDS = 60
 _MOST_FAILED_CHECKS = 5
 # The check covers this much more of t than the rule that was solved on.
 _MARGIN = 0.3
+# Past this many spreads, rounding in a sum of multipliers starts to shape the tail.
+_FARTHEST_TRUSTED = 1e9
 _BOTH_WAYS = np.array([[-1.0, 1.0]])
 
 
 class Fit(NamedTuple):
-    """A density, and its certified solution on the finer rule."""
+    """A density, with its certificate and its integrals on the finer rule.
 
+    ``found`` is the last discrete solution. ``divergence`` is from the prior as it was given.
+    """
+
+    integrand: Integrand
     density: Tilted
-    checked: Solution
+    found: Solution
+    certificate: Certificate
+    moments: Array
+    divergence: float
+    log_prior_total: float
+    forced_by: tuple[str, ...]
     region: Region
     edges: Array
-    log_prior_total: float
     details: dict[str, Any]
 
 
@@ -66,6 +81,8 @@ class _Search:
         # Integrability fixes the signs of some multipliers, which opens one side of their rows.
         self.bounds = integrand.bounds.copy()
         self.opened: dict[int, str] = {}
+        # Where several rows grow together, it lowers their targets instead.
+        self.shortfall, self.escaping = np.zeros(m), dict[int, str]()
         self.density = Tilted(np.zeros(m), np.zeros(m), np.ones(m), 0.0)
         self.start: Array | None = None
         self.accuracy, self.rough = self.tol / 10, not self.on_line
@@ -74,18 +91,17 @@ class _Search:
         self.tails: Tails | None = None
         self.failed_checks = self.failed_solves = self.iterations = 0
         self.least_miss = math.inf
+        self.unseen: ConvergenceError | None = None
+        self.oversights: list[float] = []
+        # The rows that empty part of the support, and those already searched for an event.
+        self.forcing, self.searched = np.zeros((2, m), dtype=bool)
 
     def run(self) -> Fit:
         rule = self._first_rule()
         for turn in range(1, _MOST_ROUNDS + 1):
             nodes = Discrete(self.integrand, rule.t, rule.table, rule.log_weights)
             self._learn_from(rule)
-            try:
-                result = self._advance(nodes)
-            except InfeasibleError as error:
-                result = None
-                self._object_to(nodes, np.asarray(error.ray))
-            if result is not None:
+            if (result := self._advance(nodes)) is not None:
                 result.details.update(rounds=turn, nodes=nodes.t.shape[1])
                 return result
             rule = self._rule(1e-4 if self.rough or self.growth else self.accuracy)
@@ -99,28 +115,60 @@ class _Search:
         integrand, rule = self.integrand, self._rule(math.inf)
         failures.check_defined(integrand, rule.table, self.region.frame.to_x(rule.t))
         # Jumps multiply the panels, which then need fewer nodes each.
-        if np.isin(rule.table[:-1], (0, 1)).all(axis=1).any():
+        if has_events(rule.table):
             self.order, self.check_order = _LINE_ORDERS
-        # A feature that seems constant may be the indicator of a set between the nodes.
-        if (constant := np.flatnonzero(np.ptp(rule.table[:-1], axis=1) == 0)).size:
-            t = proofs.cloud(self.region)
-            differs = integrand.in_frame(self.region.frame, t)[constant] != rule.table[constant, :1]
-            if differs.any():
-                self._include(t[:, differs.argmax(axis=1)[differs.any(axis=1)]])
-                return self._rule(math.inf)
-        return rule
+        return self._rule(math.inf) if self._search_constant_rows(rule.table) else rule
+
+    def _search_constant_rows(self, table: Array) -> bool:
+        """Look for events between the nodes, and say whether the next rule will differ."""
+        values = table[:-1, usable(table)]
+        rows = np.flatnonzero((np.ptp(values, axis=1) == 0) & ~self.searched)
+        if not rows.size:
+            return False
+        integrand, region = self.integrand, self.region
+        t = everywhere(integrand, region, self.rays, THOROUGH)
+        sampled = integrand.in_frame(region.frame, t)
+        allowed, before = usable(sampled), len(integrand.faces)
+        inside = allowed & ((t >= region.window[:, :1]) & (t <= region.window[:, 1:])).all(axis=0)
+        for row in rows.tolist():
+            value, (low, high) = values[row, 0], integrand.bounds[:, row]
+            steps, unit = sampled[row] - value, np.eye(integrand.m)[row]
+            # A target at the feature's extreme empties every set on which it differs, seen or not.
+            pressed = [s for s, bound in ((1, high), (-1, low)) if bound == value]
+            signs = [s for s in pressed if integrand.exact[row] and (s * steps[allowed] >= 0).all()]
+            for sign in signs:
+                self._restrict(Face.of(sign * unit, integrand.bounds), steps[allowed].any())
+            if not signs and steps[inside].any():
+                self._include(t[:, np.where(inside, np.abs(steps), 0).argmax(), None])
+            elif not low <= value <= high and not np.nan_to_num(steps).any():
+                self.unseen = failures.unseen(integrand, row, value)
+        self.searched[rows] = True
+        return self.region is not region or len(self.integrand.faces) > before
+
+    def _restrict(self, face: Face, empties: bool = True) -> None:
+        """Take the prior as zero outside a face."""
+        self.integrand = replace(self.integrand, faces=(*self.integrand.faces, face))
+        self.rays = Rays(self.integrand, self.region.frame)
+        self.forcing |= (face.ray != 0) & empties
 
     def _advance(self, nodes: Discrete) -> Fit | None:
         """One round: the answer, or None after preparing a better rule."""
         try:
             found, tails = self._solve(nodes)
+        except InfeasibleError as error:
+            self._object_to(nodes, np.asarray(error.ray))
+            return None
         except ConvergenceError as error:
+            deadline.check()
             self._recover(nodes, error)
+            return None
+        if found.status is Status.BOUNDARY and self._reduce(nodes, found):
             return None
         if self.density.noise > 0.1:
             # Multipliers that outgrow floating point are a ray, to targets on the edge.
             self.tails = None
-            raise InfeasibleError("", self.density.y / np.abs(self.density.y).max())
+            self._object_to(nodes, self.density.y / np.abs(self.density.y).max())
+            return None
         self.start, self.tails = self.density.y, tails
         if tails.inside and not self.rough and (result := self._check(found, tails)):
             return result
@@ -140,6 +188,9 @@ class _Search:
 
     def _solve(self, nodes: Discrete) -> tuple[Solution, Tails]:
         """Solve on the nodes, keeping to multipliers that are integrable if any will do."""
+        if self.shortfall.any() and (best := self._let_mass_escape(nodes)):
+            return best
+        self.shortfall, self.escaping = 0 * self.shortfall, {}
         # On a box of ordinary size, the prior itself is as good a start as a bell.
         fresh = self.start is None and np.abs(nodes.t).max() > 1
         start = nodes.bell_start() if fresh else self.start
@@ -148,6 +199,8 @@ class _Search:
             for row, sign in self._restraining_rows():
                 start = nodes.tamed_start(replace(self.density, y=start), row, sign)
         found, self.density, tails = self._attempt(nodes, self.bounds, start)
+        if found.status is Status.BOUNDARY:
+            return found, tails
         if not tails.falling and self._open_dominant_rows():
             found, self.density, tails = self._attempt(nodes, self.bounds, self.density.y)
         # A multiplier that should be zero is left at 1e-16, which is enough to diverge.
@@ -161,28 +214,59 @@ class _Search:
                 break
             bounds[:, culprit] = -np.inf, np.inf
             trial, density, latest = self._attempt(nodes, bounds, density.y)
-            if not nodes.judge(self.bounds, density, trial, self._tol(density)).certificate.ok:
+            if not nodes.judge(self.bounds, density, self._tol(density)).ok:
                 break
             found, self.density, tails = trial, density, latest
+        return (not tails.falling and self._let_mass_escape(nodes)) or (found, tails)
+
+    def _let_mass_escape(self, nodes: Discrete) -> tuple[Solution, Tails] | None:
+        """The best solution that rows which grow together allow, if its density dies away."""
+        dominant = self.rays.dominant(self.density.spread, bounded_rows(self.bounds))
+        shared = [(v, ray) for v, ray in dominant if np.count_nonzero(v) > 1]
+        if not shared:
+            return None
+        directions = np.unique([v for v, _ in shared], axis=0)
+        try:
+            found, shortfall = with_shortfalls(
+                nodes, self.bounds, directions, self.density.y, self.shortfall, self.settings
+            )
+        except (ConvergenceError, InfeasibleError):
+            deadline.check()
+            return None
+        y = integrable(found.y * bounded_rows(self.bounds), directions)
+        density = nodes.tilted(y, found.weights)
+        if not (tails := self._tails(density)).falling:
+            return None
+        self.density, self.shortfall = density, shortfall
+        self.escaping = {
+            row: self.rays.towards(ray)
+            for v, ray in shared
+            for row in np.flatnonzero(v * shortfall).tolist()
+        }
         return found, tails
 
     def _attempt(
         self, nodes: Discrete, bounds: Array, start: Array | None
     ) -> tuple[Solution, Tilted, Tails]:
-        found, density = nodes.solve(bounds, start, self.settings)
+        found = nodes.solve(bounds, start, self.settings)
+        density = nodes.tilted(found.y * bounded_rows(bounds), found.weights)
         self.iterations += found.iterations
+        return found, density, self._tails(density)
+
+    def _tails(self, density: Tilted) -> Tails:
         optional = ~bounded_rows(self.bounds)
-        tails = Tails(self.rays, density, self.region.window, optional, self.tol / 1e3)
-        return found, density, tails
+        return Tails(self.rays, density, self.region.window, optional, self.tol / 1e3)
 
     def _open_dominant_rows(self) -> bool:
         """Drop each bound whose multiplier would have a sign that makes the integral diverge."""
         changed = False
         while True:
             bounded, before = bounded_rows(self.bounds), self.bounds.copy()
-            for row, sign, ray in self.rays.dominant(self.density.spread, bounded):
-                self.bounds[int(sign < 0), row] = -sign * np.inf
-                self.opened.setdefault(row, self.rays.towards(ray))
+            for direction, ray in self.rays.dominant(self.density.spread, bounded):
+                row, *others = np.flatnonzero(direction).tolist()
+                if not others:
+                    self.bounds[int(direction[row] < 0), row] = -direction[row] * np.inf
+                    self.opened.setdefault(row, self.rays.towards(ray))
             if np.array_equal(before, self.bounds):
                 return changed
             changed = True
@@ -202,32 +286,25 @@ class _Search:
         rule = adapted_rule(integrand, region, density, self.check_order, self.accuracy / 2)
         self._learn_from(rule)
         nodes = Discrete(integrand, rule.t, rule.table, rule.log_weights)
-        checked = nodes.judge(integrand.bounds, density, found, tol)
-        if checked.certificate.ok and rule.complete and not tails.endless.any():
-            if (points := overlooked(integrand, region, density, rule, tol)).size:
-                self._include(points)
+        certificate = nodes.judge(integrand.bounds, density, tol)
+        if certificate.ok and rule.complete and not tails.endless.any():
+            if (oversight := overlooked(integrand, region, density, rule, tol)) is not None:
+                self._attend_to(oversight)
                 return None
+            if self.unseen is not None and np.ptp(nodes.table[:-1], axis=1).min() == 0:
+                raise self.unseen
+            check_range(integrand, region.frame, density, rule, tol)
             effect = end_effect(integrand, region.frame, density, rule)
-            if effect > max(tol, _LOOSEST_TOL):
+            if effect > (self.given_tol or _LOOSEST_TOL):
                 raise failures.crowded_end(effect)
-            total = log_total(nodes.table[-1] + nodes.log_weights)
-            return Fit(density, checked, region, rule.edges, total, {"iterations": self.iterations})
-        if self.opened and nodes.judge(self.bounds, density, found, tol).certificate.ok:
-            moments = nodes.table[:-1] @ checked.weights
-            low, high = integrand.bounds
-            misses = np.abs(moments - np.clip(moments, low, high)) / density.spread
-            misses[tails.endless] = np.inf
-            row = max(self.opened, key=misses.__getitem__)
-            if misses[row] > 100 * tol:
-                moment = np.round(moments[row] / density.spread[row], 7) * density.spread[row] + 0.0
-                raise failures.unattained(
-                    integrand, row, self.opened[row], None if tails.endless[row] else moment
-                )
+            certificate = replace(certificate, tol=max(tol, effect))
+            return self._fit(nodes, found, certificate, region, rule)
+        self._refuse_if_unattained(nodes, tails, tol)
         # The margin may hold mass that the rays cannot see: a narrow peak, or a curved ridge.
         self.region = replace(self.region, window=region.window)
         # A large miss means that the check found a new peak, which the next rule will have. One
         # that falls fast needs only more rounds.
-        miss = checked.certificate.worst
+        miss = certificate.worst
         stalled = self.least_miss / 3 < miss < 1e-3
         self.least_miss = min(miss, self.least_miss)
         self.failed_checks += stalled
@@ -237,8 +314,56 @@ class _Search:
             # The discrete solve may have stopped just inside the tolerance.
             self.settings["tol"] /= 2
         if self.failed_checks == _MOST_FAILED_CHECKS or not rule.complete:
-            raise failures.unverified(checked, density, rule)
+            raise failures.unverified(certificate, density, rule)
         return None
+
+    def _refuse_if_unattained(self, nodes: Discrete, tails: Tails, tol: float) -> None:
+        """Raise if this is the best density that can be integrated, and it misses a target."""
+        density, towards = self.density, self.opened | self.escaping
+        if not towards or not nodes.judge(self.bounds - self.shortfall, density, tol).ok:
+            return
+        weights = nodes.weights(density)
+        moments, (low, high) = nodes.table[:-1] @ weights, self.integrand.bounds
+        misses = np.abs(moments - np.clip(moments, low, high)) / density.spread
+        if self.escaping:
+            # A tail so heavy that only rounding in y ends it could have made up the shortfall.
+            sizes = np.abs(density.evaluate(nodes.table)[1][list(self.escaping)]).max(axis=0)
+            doubt = 1e3 * weights @ (sizes * (sizes > _FARTHEST_TRUSTED))
+            misses[:] = np.abs(self.shortfall / density.spread).max() - doubt
+        misses[tails.endless] = np.inf
+        row = min(self.escaping or [max(towards, key=misses.__getitem__)])
+        if misses[row] > 100 * tol:
+            moment = np.round(moments[row] / density.spread[row], 7) * density.spread[row] + 0.0
+            rows = sorted(self.escaping) or [row]
+            raise failures.unattained(
+                self.integrand, rows, towards[row], None if tails.endless[row] else moment
+            )
+
+    def _fit(
+        self, nodes: Discrete, found: Solution, certificate: Certificate, region: Region, rule: Rule
+    ) -> Fit:
+        density, weights = self.density, nodes.weights(self.density)
+        moments = nodes.table[:-1] @ weights / weights.sum()
+        return Fit(
+            self.integrand,
+            density,
+            found,
+            certificate,
+            moments,
+            float(-density.y @ (moments - density.centre) - density.zeta),
+            log_total(nodes.table[-1] + nodes.log_weights),
+            self.integrand.owners(np.flatnonzero(self.forcing)),
+            region,
+            rule.edges,
+            {"iterations": self.iterations, "check_nodes": weights.size},
+        )
+
+    def _attend_to(self, oversight: Oversight) -> None:
+        """Put nodes where the search found mass, unless that has stopped making a difference."""
+        if np.isclose(self.oversights, oversight.size, rtol=1e-3, atol=0).sum() >= 2:
+            raise failures.unlocated()
+        self.oversights.append(oversight.size)
+        self._include(oversight.points)
 
     def _grown(self, tails: Tails) -> Array:
         """The next window for a density that rises outside this one, unless it always will."""
@@ -274,12 +399,30 @@ class _Search:
 
     def _object_to(self, nodes: Discrete, ray: Array) -> None:
         """Raise the proof if it holds everywhere. If not, put nodes where it fails."""
-        verdict = proofs.examine(nodes, self.region, self.rays, self.bounds, ray)
-        if isinstance(verdict, InfeasibleError):
-            raise (verdict if self.tails is None else failures.on_edge()) from None
-        self._include(verdict.points)
-        logs = -verdict.y @ nodes.table[:-1]
-        self.density = nodes.tilted(verdict.y, np.exp(logs - log_total(logs)))
+        try:
+            objection = Examiner(nodes, self.region, self.rays, self.bounds).object_to_proof(ray)
+        except InfeasibleError as error:
+            raise (error if self.tails is None else failures.on_edge()) from None
+        self._follow(nodes, objection)
+
+    def _reduce(self, nodes: Discrete, found: Solution) -> bool:
+        """Carry the zeros of a boundary solution from the nodes to the whole support."""
+        kept = found.log_weights > -np.inf
+        face = exposing_face(self.integrand, nodes.table[:-1], found.weights, kept)
+        if face is None:
+            return False
+        objection = Examiner(nodes, self.region, self.rays, self.bounds).object_to_face(face)
+        if objection is not None:
+            self._follow(nodes, objection)
+        else:
+            self._restrict(face)
+            self.start = self.density.y
+        return True
+
+    def _follow(self, nodes: Discrete, objection: Objection) -> None:
+        self._include(objection.points)
+        logs = -objection.y @ nodes.table[:-1]
+        self.density = nodes.tilted(objection.y, np.exp(logs - log_total(logs)))
         self.rough = not self.on_line
 
     def _recover(self, nodes: Discrete, error: ConvergenceError) -> None:

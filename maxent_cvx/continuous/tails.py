@@ -15,6 +15,7 @@ from .integrand import Integrand, Tilted, usable
 _RUNGS = np.concatenate([np.arange(0, 4, 0.05), 4 * 1.04 ** np.arange(130)])
 # A prior that falls this far and then reads zero has underflowed, not ended.
 _UNDERFLOW = 200.0
+_SAME_RATIO = 1e-6
 
 
 @cache
@@ -49,10 +50,11 @@ class Rays:
         at_wall = at_top & ~(unclipped | (warped & (_directions(len(t)) != 0))).any(axis=0)
         return np.asarray(~prior_ends & ~at_wall & self.usable.any(axis=1))
 
-    def dominant(self, spread: Array, rows: Mask) -> list[tuple[int, float, int]]:
-        """Each row that outgrows the prior and all other rows on a ray, its sign and the ray.
+    def dominant(self, spread: Array, rows: Mask) -> list[tuple[Array, int]]:
+        """Each direction in which some rows outgrow the prior and all other rows, and its ray.
 
-        With the wrong sign, however small, its multiplier makes the integral diverge.
+        If ``y @ direction`` is negative, however slightly, the integral diverges. Directions
+        are one spread long.
         """
         found = []
         for ray in np.flatnonzero(self.cut_off & rows.any()):
@@ -60,12 +62,15 @@ class Rays:
             distance = np.abs(self.t[:, span]).max(axis=0)
             points = span.start + np.searchsorted(distance, distance[-1] * np.array([0.5, 0.75, 1]))
             table = self.table[:, points]
-            sizes = np.abs(table[:-1]) / spread[:, None] * rows[:, None]
-            row = int(sizes[:, -1].argmax())
-            others = np.delete(sizes, row, axis=0).sum(axis=0) + np.abs(table[-1]) + 1
-            half, most, end = sizes[row] / others
-            if half < most < end and end > 1.8 * half and abs(np.sign(table[row]).sum()) == 3:
-                found.append((row, float(np.sign(table[row, -1])), int(ray)))
+            features = table[:-1] / spread[:, None] * rows[:, None]
+            top = features[np.abs(features[:, -1]).argmax()]
+            shares = features / top
+            # Rows that keep their ratio to the largest grow with it.
+            group = np.abs(shares[:, 1] - shares[:, 2]) < _SAME_RATIO * np.abs(shares[:, 2])
+            others = np.abs(features[~group]).sum(axis=0) + np.abs(table[-1]) + 1
+            half, most, end = np.abs(top) / others
+            if half < most < end and end > 1.8 * half and abs(np.sign(top).sum()) == 3:
+                found.append((group * shares[:, 2] * np.sign(top[2]) * spread, int(ray)))
         return found
 
     def unrestrained(self, end: int, rows: Mask) -> bool:
