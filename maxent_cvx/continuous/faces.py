@@ -2,30 +2,37 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
-from ..inputs import Array, Mask
-from .integrand import Face, Integrand
+from ..inputs import EPS, Array
+from .integrand import FACE_ROUNDING, Face, Integrand
 
 # Features on a scale of one that agree to this much are taken as equal, as the certificate does.
 _LEVEL = 1e-9
+# Nodes with under this share of the mean weight may be in a thin layer just off the face.
+_LIGHT = 1e-3
+_REWEIGHTINGS = 8
 
 
-def exposing_face(integrand: Integrand, features: Array, weights: Array, kept: Mask) -> Face | None:
-    """The face whose ray is level on the kept nodes and higher on the rest, if there is one."""
+def exposing_face(integrand: Integrand, features: Array, weights: Array) -> Face | None:
+    """The face whose ray is level where the weight is and higher elsewhere, if there is one."""
     from scipy.optimize import nnls
 
+    kept = weights > _LIGHT / weights.size
     moments, (low, high) = features @ weights, integrand.bounds
     steps = features - features[:, weights.argmax(), None]
     spread = np.abs(steps) @ weights
     spread = np.where(spread > 0, spread, np.abs(steps).max(axis=1) + 1e-300)
     slack = 1e3 * _LEVEL * spread + 1e-13 * np.abs(moments)
-    at_low, at_high = moments - low <= slack, high - moments <= slack
+    at_low, at_high = (np.array([moments - low, high - moments]) <= slack) | (low == high)
     rows = integrand.exact & (at_low | at_high)
+    if not rows.any() or kept.all():
+        return None
     steps = steps[rows] / spread[rows, None]
     steps /= 1 + np.linalg.norm(steps, axis=0)
-    _, values, vectors = np.linalg.svd(np.linalg.qr(steps[:, kept].T, mode="r"))
-    normals = vectors[np.count_nonzero(values > _LEVEL) :]
+    normals = _normals(steps[:, kept])
     away = normals @ steps[:, ~kept]
     lengths = np.linalg.norm(away, axis=0)
     away = away[:, lengths > _LEVEL] / lengths[lengths > _LEVEL]
@@ -38,4 +45,24 @@ def exposing_face(integrand: Integrand, features: Array, weights: Array, kept: M
     shortest = normals.T @ system[:-1] @ nnls(system, np.eye(len(system))[-1])[0]
     ray = np.zeros(integrand.m)
     ray[rows] = shortest * (np.abs(shortest) > _LEVEL * np.abs(shortest).max()) / spread[rows]
-    return Face.of(ray / np.abs(ray).max(), integrand.bounds) if ray.any() else None
+    face = Face.of(ray / np.abs(ray).max(initial=1e-300), integrand.bounds)
+    outside = face.excess(features, -FACE_ROUNDING) > 0
+    holds = face.excess(features, FACE_ROUNDING).min() >= 0
+    return face if holds and outside.any() and not outside.all() else None
+
+
+def _normals(steps: Array) -> Array:
+    """An orthonormal basis of the combinations that are zero on these columns.
+
+    Nodes beside a kink lie just off the face, so least absolute deviations finish the fit.
+    """
+
+    def decomposed(columns: Array) -> Any:
+        return np.linalg.svd(np.linalg.qr(columns.T, mode="r"))
+
+    _, values, vectors = decomposed(steps)
+    rank = np.count_nonzero(values > _LEVEL)
+    for _ in range(_REWEIGHTINGS if rank < len(steps) else 0):
+        misses = np.linalg.norm(vectors[rank:] @ steps, axis=0)
+        vectors = decomposed(steps / np.sqrt(misses + EPS))[2]
+    return np.asarray(vectors[rank:])

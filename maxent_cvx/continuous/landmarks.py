@@ -158,7 +158,7 @@ def _placed(
     elif not axis.warped:
         room = min(centre - axis.low, axis.high - centre) or scale
         scale = min(room, scale) if believed else room if room < math.inf else abs(centre) or scale
-    given = np.unique(np.append(integrand.prior.modes(j), integrand.points[j]))
+    given = np.append(integrand.prior.modes(j), integrand.points[j] if len(point) == 1 else [])
     given = axis.to_u(given[(axis.low < given) & (given < axis.high)])
     marks = np.append(roots[stepped[owners]], given)
     if integrand.prior.function is not None and len(point) == 1:

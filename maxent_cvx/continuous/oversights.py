@@ -55,6 +55,8 @@ def overlooked(
     logs = density.evaluate(integrand.in_frame(region.frame, t))[0]
     if logs.max(initial=-np.inf) > np.log(tol):
         return Oversight(t[:, logs.argmax(), None], float(np.exp(logs.max())))
+    # Marks add panels too, and in three dimensions the nodes grow with the cube of their number.
+    panels = max(panels - region.marks.shape[1], _PANELS[d - 1])
     dense = adapted_rule(integrand, region, density, _ORDER, tol / 10, panels)
     return _on_box(density, rule, dense, tol)
 

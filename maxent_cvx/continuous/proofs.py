@@ -22,6 +22,8 @@ _STARTS = 8
 _ROUNDING = 8 * EPS
 # A score that is about to underflow at this many points is fading, and never reaches zero.
 _FADING = 50
+# A face's edge is sharp if no more than this share of all points are barely outside it.
+_THIN, _BARELY = 1e-3, 1e-11
 # A tolerance is taken to reach no further along the plane of a ray than this many times across.
 _WIDEST_TOLERANCE = 1e4
 
@@ -65,7 +67,10 @@ class Examiner(NamedTuple):
         minima, sampled = self._minima(face, FACE_ROUNDING, THOROUGH)
         if _scores(face, self._table(minima), FACE_ROUNDING).min() < 0:
             return self._objection(face, minima)
-        if underflowing(np.log(_scores(face, sampled))).sum() >= _FADING:
+        above = _scores(face, sampled, -FACE_ROUNDING)
+        barely = (above > 0) & (_scores(face, sampled, -_BARELY) <= 0)
+        # A score that fades, or that rounding in the ray tips over its limit, has no true edge.
+        if underflowing(np.log(above)).sum() >= _FADING or barely.mean() > _THIN:
             raise failures.on_edge()
         nodes = self.nodes
         on_face = nodes.t[:, face.excess(nodes.table, -FACE_ROUNDING) <= 0]

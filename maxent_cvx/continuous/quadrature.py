@@ -144,6 +144,7 @@ class _Builder:
         # The greatest panel mass so far on each axis, in logs: errors are judged against it.
         self.peaks = [-1e300] * self.d
         self.edges, self.chords = np.empty(0), region.chords
+        self.tree: Any = None
 
     def integrate(self, earlier: Array) -> _Lines:
         """Integrate over the remaining axes, at each column of the earlier coordinates."""
@@ -192,6 +193,13 @@ class _Builder:
         middles = np.vstack([earlier[:, line[short].astype(int)], (t[short] + t[short + 1]) / 2])
         self.chords = np.hstack([self.chords, middles])
 
+    def _chord_tree(self) -> Any:
+        from scipy.spatial import KDTree
+
+        if self.tree is None or self.tree.n < self.chords.shape[1]:
+            self.tree = KDTree(self.chords[:-1].T, balanced_tree=False)
+        return self.tree
+
     def _first_panels(self, earlier: Array) -> tuple[Array, Array, Array]:
         region, axis = self.region, len(earlier)
         (low, high), ladder = region.window[axis], _FINE_KNOTS if self.d == 1 else _COARSE_KNOTS
@@ -201,9 +209,7 @@ class _Builder:
             u = region.frame.centre[axis] + region.frame.offsets(region.marks)[axis]
             marks = region.frame.along(earlier, u)
         if axis == self.d - 1 and self.chords.size:
-            from scipy.spatial import KDTree
-
-            nearest = KDTree(self.chords[:-1].T).query(earlier.T, 2, distance_upper_bound=0.2)[1]
+            nearest = self._chord_tree().query(earlier.T, 2, distance_upper_bound=0.2)[1]
             marks = np.hstack([marks, np.append(self.chords[-1], low)[nearest]])
         rows = np.empty((earlier.shape[1], knots.size + marks.shape[-1]))
         rows[:, : knots.size], rows[:, knots.size :] = knots, marks

@@ -22,7 +22,7 @@ from .landmarks import FIRST_WINDOW, first_region
 from .oversights import Oversight, check_range, end_effect, overlooked
 from .proofs import Examiner, Objection
 from .quadrature import Region, Rule, adapted_rule
-from .sampling import THOROUGH, everywhere
+from .sampling import THOROUGH, event_corners, everywhere, prior_peak
 from .tails import Rays, Tails
 
 # Nodes to a panel, to solve on and to check on: for a line, and for a box with its fewer panels.
@@ -33,6 +33,8 @@ _ROUGH_ORDER = 13
 _LOOSEST_TOL = 1e-6
 _MOST_ROUNDS = 60
 _MOST_FAILED_CHECKS = 5
+# Multipliers whose rounding moves the density this much may be running off towards a face.
+_RUNAWAY_NOISE = 1e-11
 # The check covers this much more of t than the rule that was solved on.
 _MARGIN = 0.3
 # Past this many spreads, rounding in a sum of multipliers starts to shape the tail.
@@ -112,12 +114,25 @@ class _Search:
         return adapted_rule(self.integrand, self.region, self.density, order, accuracy)
 
     def _first_rule(self) -> Rule:
+        if not self.on_line:
+            self._mark_box()
         integrand, rule = self.integrand, self._rule(math.inf)
         failures.check_defined(integrand, rule.table, self.region.frame.to_x(rule.t))
         # Jumps multiply the panels, which then need fewer nodes each.
         if has_events(rule.table):
             self.order, self.check_order = _LINE_ORDERS
         return self._rule(math.inf) if self._search_constant_rows(rule.table) else rule
+
+    def _mark_box(self) -> None:
+        """Put nodes at the user's points, and at the prior's peak if the mass may be in parts."""
+        frame = self.region.frame
+        points = frame.from_x(self.integrand.points)
+        if self.integrand.prior.function is not None:
+            peak = frame.from_x(prior_peak(self.integrand))
+            if points.size or np.abs(peak).max() > FIRST_WINDOW:
+                points = np.hstack([points, peak])
+        for point in points.T[np.isfinite(points).all(axis=0)]:
+            self._include(point[:, None])
 
     def _search_constant_rows(self, table: Array) -> bool:
         """Look for events between the nodes, and say whether the next rule will differ."""
@@ -138,9 +153,12 @@ class _Search:
             signs = [s for s in pressed if integrand.exact[row] and (s * steps[allowed] >= 0).all()]
             for sign in signs:
                 self._restrict(Face.of(sign * unit, integrand.bounds), steps[allowed].any())
+            met = low <= value <= high
             if not signs and steps[inside].any():
                 self._include(t[:, np.where(inside, np.abs(steps), 0).argmax(), None])
-            elif not low <= value <= high and not np.nan_to_num(steps).any():
+            elif not met and (differing := t[:, allowed & (steps != 0)]).size:
+                self._include(differing[:, np.abs(differing).max(axis=0).argmin(), None])
+            elif not met and not np.nan_to_num(steps).any():
                 self.unseen = failures.unseen(integrand, row, value)
         self.searched[rows] = True
         return self.region is not region or len(self.integrand.faces) > before
@@ -162,7 +180,8 @@ class _Search:
             deadline.check()
             self._recover(nodes, error)
             return None
-        if found.status is Status.BOUNDARY and self._reduce(nodes, found):
+        on_edge = found.status is Status.BOUNDARY or self.density.noise > _RUNAWAY_NOISE
+        if on_edge and self._reduce(nodes, found.weights):
             return None
         if self.density.noise > 0.1:
             # Multipliers that outgrow floating point are a ray, to targets on the edge.
@@ -362,6 +381,9 @@ class _Search:
         """Put nodes where the search found mass, unless that has stopped making a difference."""
         if np.isclose(self.oversights, oversight.size, rtol=1e-3, atol=0).sum() >= 2:
             raise failures.unlocated()
+        if not self.on_line and not self.oversights:
+            # The new mass may draw the frame so far that it loses sight of the old.
+            self._include(np.zeros_like(oversight.points))
         self.oversights.append(oversight.size)
         self._include(oversight.points)
 
@@ -405,10 +427,9 @@ class _Search:
             raise (error if self.tails is None else failures.on_edge()) from None
         self._follow(nodes, objection)
 
-    def _reduce(self, nodes: Discrete, found: Solution) -> bool:
-        """Carry the zeros of a boundary solution from the nodes to the whole support."""
-        kept = found.log_weights > -np.inf
-        face = exposing_face(self.integrand, nodes.table[:-1], found.weights, kept)
+    def _reduce(self, nodes: Discrete, weights: Array) -> bool:
+        """Carry zeros that the targets force from the nodes to the whole support, if they can be."""
+        face = exposing_face(self.integrand, nodes.table[:-1], weights)
         if face is None:
             return False
         objection = Examiner(nodes, self.region, self.rays, self.bounds).object_to_face(face)
@@ -416,7 +437,8 @@ class _Search:
             self._follow(nodes, objection)
         else:
             self._restrict(face)
-            self.start = self.density.y
+            # Multipliers that had run off along the ray are no guide to the rest.
+            self.density, self.start = nodes.tilted(0 * face.ray, weights), None
         return True
 
     def _follow(self, nodes: Discrete, objection: Objection) -> None:
@@ -429,6 +451,8 @@ class _Search:
         """Refine around the last iterate of a solve that failed, since the rule may be at fault."""
         if self.tails is not None and self.growth > 8 and not self._restraining_rows():
             raise failures.escaping(self.integrand, self.rays, self.tails, self.density) from None
+        if error.weights is not None and self._reduce(nodes, error.weights):
+            return
         self.failed_solves += 1
         if self.failed_solves > 3 or error.y is None or error.weights is None:
             raise error
@@ -436,9 +460,12 @@ class _Search:
         self._reframe(nodes, error.weights, self.region.window)
 
     def _include(self, points: Array) -> None:
+        if not self.on_line:
+            corners = event_corners(self.integrand, self.region.frame, points[:, :1])
+            points = np.hstack([points[:, :1], corners])
+            self.order, self.check_order = _LINE_ORDERS
         region = self.region.reaching(points.min(axis=1) - 0.5, points.max(axis=1) + 0.5)
-        marks = np.hstack([region.marks, points if self.on_line else points[:, :1]])
-        self.region = replace(region, marks=marks)
+        self.region = replace(region, marks=np.hstack([region.marks, points]))
 
     def _learn_from(self, rule: Rule) -> None:
         """On a line, later rules only add panels, so no jump or peak is found twice."""

@@ -131,4 +131,7 @@ class Tails:
         self.worst = int(np.where(outside & live, levels, -np.inf).argmax())
         self.open_ends = ends[live[ends]]
         rising = np.diff(levels.reshape(rays.shape), prepend=np.inf).ravel() > 0
+        if len(window) > 1 and not rays.cut_off.any():
+            # Every ray ends at a wall, so no mass can escape.
+            rising[:] = False
         self.falling = not self.open_ends.size and not (rising & live & outside).any()
