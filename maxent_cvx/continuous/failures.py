@@ -220,7 +220,8 @@ def unverified(certificate: Certificate, density: Tilted, rule: Rule) -> Converg
     elif not rule.complete:
         cause = (
             "The rule reached its size limit, as it can if a feature oscillates fast or jumps "
-            "along a curve. Pass a larger tol, or smooth the feature."
+            "along a curve, or there is a narrow peak. Pass a larger tol, smooth the feature, or "
+            f"give the peak's place as {_POINTS}."
         )
     else:
         cause = "A function may be noisy, or singular inside the support. Pass a larger tol."

@@ -1,4 +1,4 @@
-"""Errors that two rules can share: a peak that both pass over, and mass that no float reaches."""
+"""Errors that two rules can share: a peak that both pass over, and mass that floats cannot hold."""
 
 from __future__ import annotations
 
@@ -51,7 +51,7 @@ def overlooked(
     t = np.hstack(
         [cloud(region.reaching(-_BOX_REACH, _BOX_REACH), QUICK * (16 if wary else 1)), given]
     )
-    t = t[:, ((t < region.window[:, :1]) | (t > region.window[:, 1:])).any(axis=0)]
+    t = t[:, ~region.covers(t)]
     logs = density.evaluate(integrand.in_frame(region.frame, t))[0]
     if logs.max(initial=-np.inf) > np.log(tol):
         return Oversight(t[:, logs.argmax(), None], float(np.exp(logs.max())))
@@ -118,7 +118,6 @@ def _on_box(density: Tilted, rule: Rule, dense: Rule, tol: float) -> Oversight |
     """If a far denser rule disagrees, its node that is least like this rule's nodes nearby."""
     terms = _terms(density, dense)
     error = float(np.abs(terms.sum(axis=1) - _terms(density, rule).sum(axis=1)).max())
-    print("box", dense.t.shape, rule.t.shape, dense.complete, error) if DEBUG else 0
     if error <= tol:
         return None
     from scipy.spatial import KDTree
@@ -128,7 +127,8 @@ def _on_box(density: Tilted, rule: Rule, dense: Rule, tol: float) -> Oversight |
     tree = KDTree(rule.t.T, balanced_tree=False)
     nearest = tree.query(dense.t[:, heavy].T, _NEIGHBOURS)[1]
     surprise = np.zeros(heavy.size)
-    for known, found in zip(_levels(density, rule.table), _levels(density, dense.table[:, heavy])):
+    levels = _levels(density, rule.table), _levels(density, dense.table[:, heavy])
+    for known, found in zip(*levels, strict=True):
         low, high = known[nearest].min(axis=1), known[nearest].max(axis=1)
         surprise += np.abs(found - found.clip(low, high)) / (high - low + 1e-3)
     return Oversight(dense.t[:, heavy[surprise.argmax()], None], error)
@@ -137,8 +137,3 @@ def _on_box(density: Tilted, rule: Rule, dense: Rule, tol: float) -> Oversight |
 def _levels(density: Tilted, table: Array) -> Array:
     logs, features = density.evaluate(table)
     return np.vstack([np.maximum(logs, -1e3), features])
-
-
-import os
-
-DEBUG = os.environ.get("DBG")

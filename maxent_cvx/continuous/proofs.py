@@ -91,12 +91,12 @@ class Examiner(NamedTuple):
         return minima, sampled
 
     def _objection(self, face: Face, minima: Array) -> Objection:
-        window, rays = self.region.window, self.rays
+        rays = self.rays
         at_minima, on_nodes = (
             _scores(face, self._table(minima)),
             face.excess(self.nodes.table).min(),
         )
-        inside = ((minima >= window[:, :1]) & (minima <= window[:, 1:])).all(axis=0)
+        inside = self.region.covers(minima)
         if (lower := inside & (at_minima < on_nodes)).any():
             return Objection(minima[:, lower], face.ray / (on_nodes - at_minima[lower].min()))
         # The nearest points that will do: the very lowest may be at the limit of floating point.

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.polynomial import legendre
 
-from ..inputs import EPS, Array
+from ..inputs import EPS, Array, Mask
 from .coordinates import Frame
 from .integrand import Integrand, Tilted
 
@@ -74,6 +74,10 @@ class Region:
     window: Array
     marks: Array
     chords: Array
+
+    def covers(self, t: Array) -> Mask:
+        """Which points lie in the window."""
+        return np.asarray(((t >= self.window[:, :1]) & (t <= self.window[:, 1:])).all(axis=0))
 
     def reaching(self, low: Array | float, high: Array | float) -> Region:
         """This region, with its window widened to take in these ends."""
@@ -263,8 +267,8 @@ class _Builder:
         # A break this near an edge is not worth finding: panels are graded towards it.
         margin = width / 200 if inner_axes else 3 * nudge
         chased, sharp = np.arange(left.size), np.ones(left.size, dtype=bool)
-        first, budget = np.zeros(left.size), self.budget
-        for turn in range(_MOST_SPLITS):
+        previous, budget = np.zeros(left.size), self.budget
+        for _ in range(_MOST_SPLITS):
             t = low[chased, None] + width[chased, None] * grid
             inner = self.integrate(np.vstack([earlier[:, chased.repeat(grid.size)], t.ravel()]))
             logs = np.where(inner.log_masses > -np.inf, inner.log_masses, -1e9)
@@ -272,8 +276,9 @@ class _Builder:
             bends = bends.max(axis=0)
             low[chased] += width[chased] * bends.argmax(axis=1) / steps
             width[chased] /= shrink
-            first = first if turn else bends.max(axis=1)
-            sharp[chased] = 1.5 * shrink ** (1.5 * turn) * bends.max(axis=1) > first[chased]
+            # Each step is judged alone: a narrow peak looks sharp until the grid resolves it.
+            sharp[chased] = 1.5 * shrink**1.5 * bends.max(axis=1) > previous[chased]
+            previous[chased] = bends.max(axis=1)
             at_left, at_right = low + width < left + margin, low > right - margin
             chased = np.flatnonzero(sharp & ~at_left & ~at_right & (width > nudge / 4))
             if not chased.size:

@@ -16,13 +16,14 @@ from ..solution import Solution, Status
 from . import failures
 from .discrete import Discrete, bounded_rows, log_total
 from .escapes import integrable, with_shortfalls
+from .events import search_constant_rows
 from .faces import exposing_face
-from .integrand import Face, Integrand, Tilted, has_events, usable
+from .integrand import Face, Integrand, Tilted, has_events
 from .landmarks import FIRST_WINDOW, first_region
 from .oversights import Oversight, check_range, end_effect, overlooked
 from .proofs import Examiner, Objection
 from .quadrature import Region, Rule, adapted_rule
-from .sampling import THOROUGH, event_corners, everywhere, prior_peak
+from .sampling import event_corners, prior_peak
 from .tails import Rays, Tails
 
 # Nodes to a panel, to solve on and to check on: for a line, and for a box with its fewer panels.
@@ -93,10 +94,10 @@ class _Search:
         self.tails: Tails | None = None
         self.failed_checks = self.failed_solves = self.iterations = 0
         self.least_miss = math.inf
-        self.unseen: ConvergenceError | None = None
+        self.unseen: list[int] = []
         self.oversights: list[float] = []
-        # The rows that empty part of the support, and those already searched for an event.
-        self.forcing, self.searched = np.zeros((2, m), dtype=bool)
+        # The rows whose targets empty part of the support.
+        self.forcing = np.zeros(m, dtype=bool)
 
     def run(self) -> Fit:
         rule = self._first_rule()
@@ -121,7 +122,14 @@ class _Search:
         # Jumps multiply the panels, which then need fewer nodes each.
         if has_events(rule.table):
             self.order, self.check_order = _LINE_ORDERS
-        return self._rule(math.inf) if self._search_constant_rows(rule.table) else rule
+        points, faces, self.unseen = search_constant_rows(
+            integrand, self.region, self.rays, rule.table
+        )
+        for point in points:
+            self._include(point)
+        for face, empties in faces:
+            self._restrict(face, empties)
+        return self._rule(math.inf) if points or faces else rule
 
     def _mark_box(self) -> None:
         """Put nodes at the user's points, and at the prior's peak if the mass may be in parts."""
@@ -133,35 +141,6 @@ class _Search:
                 points = np.hstack([points, peak])
         for point in points.T[np.isfinite(points).all(axis=0)]:
             self._include(point[:, None])
-
-    def _search_constant_rows(self, table: Array) -> bool:
-        """Look for events between the nodes, and say whether the next rule will differ."""
-        values = table[:-1, usable(table)]
-        rows = np.flatnonzero((np.ptp(values, axis=1) == 0) & ~self.searched)
-        if not rows.size:
-            return False
-        integrand, region = self.integrand, self.region
-        t = everywhere(integrand, region, self.rays, THOROUGH)
-        sampled = integrand.in_frame(region.frame, t)
-        allowed, before = usable(sampled), len(integrand.faces)
-        inside = allowed & ((t >= region.window[:, :1]) & (t <= region.window[:, 1:])).all(axis=0)
-        for row in rows.tolist():
-            value, (low, high) = values[row, 0], integrand.bounds[:, row]
-            steps, unit = sampled[row] - value, np.eye(integrand.m)[row]
-            # A target at the feature's extreme empties every set on which it differs, seen or not.
-            pressed = [s for s, bound in ((1, high), (-1, low)) if bound == value]
-            signs = [s for s in pressed if integrand.exact[row] and (s * steps[allowed] >= 0).all()]
-            for sign in signs:
-                self._restrict(Face.of(sign * unit, integrand.bounds), steps[allowed].any())
-            met = low <= value <= high
-            if not signs and steps[inside].any():
-                self._include(t[:, np.where(inside, np.abs(steps), 0).argmax(), None])
-            elif not met and (differing := t[:, allowed & (steps != 0)]).size:
-                self._include(differing[:, np.abs(differing).max(axis=0).argmin(), None])
-            elif not met and not np.nan_to_num(steps).any():
-                self.unseen = failures.unseen(integrand, row, value)
-        self.searched[rows] = True
-        return self.region is not region or len(self.integrand.faces) > before
 
     def _restrict(self, face: Face, empties: bool = True) -> None:
         """Take the prior as zero outside a face."""
@@ -310,8 +289,9 @@ class _Search:
             if (oversight := overlooked(integrand, region, density, rule, tol)) is not None:
                 self._attend_to(oversight)
                 return None
-            if self.unseen is not None and np.ptp(nodes.table[:-1], axis=1).min() == 0:
-                raise self.unseen
+            for row in self.unseen:
+                if np.ptp(nodes.table[row]) == 0:
+                    raise failures.unseen(integrand, row, nodes.table[row, 0])
             check_range(integrand, region.frame, density, rule, tol)
             effect = end_effect(integrand, region.frame, density, rule)
             if effect > (self.given_tol or _LOOSEST_TOL):
