@@ -92,7 +92,7 @@ def stated(integrand: Integrand, features: Array, bounds: Array, log_prior: Any 
     """The constraints, on outcomes with these features. A row with no bound becomes ``0 <= 1``."""
     features, free = frozen(features), ~bounded_rows(bounds)
     if free.any():
-        features, bounds = features * ~free[:, None], np.where(free, [[-np.inf], [1]], bounds)
+        features, bounds = features * ~free[:, None], np.where(free, [[-np.inf], [1.0]], bounds)
     statements = zip(integrand.constraints.items(), integrand.spans, strict=True)
     named = {
         name: replace(given, rows=features[rows], lo=bounds[0, rows], hi=bounds[1, rows])

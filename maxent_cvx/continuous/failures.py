@@ -80,9 +80,9 @@ def _infeasible(
 
 
 def _targets(integrand: Integrand, ray: Array) -> str:
-    rows = np.flatnonzero(ray).tolist()
+    rows, (low, high) = np.flatnonzero(ray).tolist(), integrand.bounds
     named = [
-        f"{integrand.name(row)} {target_text(*integrand.bounds[:, row].tolist(), digits=12)}"
+        f"{integrand.name(row)} {target_text(low[row], high[row], digits=12)}"
         + " (within its tolerance)" * (not integrand.exact[row])
         for row in rows[:_MOST_ROWS_NAMED]
     ]

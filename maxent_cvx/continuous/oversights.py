@@ -18,7 +18,8 @@ from .sampling import QUICK, cloud
 _LINE_REACH, _BOX_REACH = 11.1, 4.9
 # The search's panels along each axis, in one, two and three dimensions. The second row is for a
 # prior given as a function and for events, which is where narrow parts are to be expected.
-_PANELS, _WARY_PANELS, _ORDER = (400, 8, 2), (4000, 36, 6), 22
+# Without those, a third axis makes any rule denser than the check's cost more than the solve.
+_PANELS, _WARY_PANELS, _ORDER = (400, 8, 0), (4000, 36, 6), 22
 # On a box, a point that the rule lacks is judged against this many of the rule's nodes.
 _NEIGHBOURS = 32
 # Panels are cut where values are lost, which leaves the nodes on each side this near in t.
@@ -41,7 +42,9 @@ def overlooked(
     given = region.frame.from_x(integrand.points)
     given = given[:, np.isfinite(given).all(axis=0)]
     if d == 1:
-        marks = np.concatenate([rule.edges, given[0], np.linspace(*rule.edges[[0, -1]], panels)])
+        marks = np.concatenate(
+            [rule.edges, given[0], np.linspace(rule.edges[0], rule.edges[-1], panels)]
+        )
         wide = region.reaching(
             min(-_LINE_REACH, marks.min() - 1), max(_LINE_REACH, marks.max() + 1)
         )
@@ -55,8 +58,10 @@ def overlooked(
     logs = density.evaluate(integrand.in_frame(region.frame, t))[0]
     if logs.max(initial=-np.inf) > np.log(tol):
         return Oversight(t[:, logs.argmax(), None], float(np.exp(logs.max())))
+    if not panels:
+        return None
     # Marks add panels too, and in three dimensions the nodes grow with the cube of their number.
-    panels = max(panels - region.marks.shape[1], _PANELS[d - 1])
+    panels = max(panels - region.marks.shape[1], panels // 2)
     dense = adapted_rule(integrand, region, density, _ORDER, tol / 10, panels)
     return _on_box(density, rule, dense, tol)
 

@@ -408,7 +408,7 @@ class _Search:
         self._follow(nodes, objection)
 
     def _reduce(self, nodes: Discrete, weights: Array) -> bool:
-        """Carry zeros that the targets force from the nodes to the whole support, if they can be."""
+        """Carry zeros that the targets force from the nodes to the whole support, if any do."""
         face = exposing_face(self.integrand, nodes.table[:-1], weights)
         if face is None:
             return False

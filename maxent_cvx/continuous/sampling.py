@@ -30,7 +30,7 @@ def cloud(region: Region, size: int) -> Array:
 
 
 def everywhere(integrand: Integrand, region: Region, rays: Rays, size: int) -> Array:
-    """Points, in t, across the window and the prior, on the rays and at every order of magnitude."""
+    """Points, in t, across the window and the prior, on the rays and at every magnitude."""
     frame, generator = region.frame, np.random.default_rng(0)
     grids = [scan_points(axis) for axis in frame.axes]
     u = grids if len(grids) == 1 else [generator.choice(grid, _SCATTERED) for grid in grids]
