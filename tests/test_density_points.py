@@ -142,3 +142,10 @@ def test_solving_leaves_the_warning_filters_alone():
 
     NORMAL.subject_to(mx.mean(square) == 2).solve()
     assert all(filters is warnings.filters for filters in seen)
+
+
+@pytest.mark.parametrize("share", [0.3, 0.7])
+@pytest.mark.parametrize("compare", [np.less, np.greater_equal])
+def test_an_event_that_ends_at_the_centre_of_the_prior(compare, share):
+    density = NORMAL.subject_to(mx.probability(lambda x: compare(x, 0)) == share).solve()
+    assert density.y == pytest.approx([np.log((1 - share) / share)])

@@ -119,12 +119,14 @@ def _layouts(function: Callable[..., Any], dimensions: int) -> tuple[str, ...]:
 class Prior:
     """The logarithm of the prior's density, up to a constant. With no function it is flat.
 
-    ``marginals`` are the SciPy distributions, one for each axis, whose product it is.
+    ``marginals`` are the SciPy distributions, one for each axis, whose product it is. An
+    ``arbitrary`` prior is not one of SciPy's laws, and so may have narrow parts.
     """
 
     function: Function | None = None
     in_logs: bool = True
     marginals: tuple[Any, ...] = ()
+    arbitrary: bool = False
 
     @property
     def flat(self) -> bool:
@@ -176,7 +178,7 @@ def checked_prior(prior: Any, log_prior: Any, support: Any) -> tuple[Prior, Arra
     checked = checked_function(function, box, "the prior")
     if checked.size > 1:
         raise ValueError(f"The prior gives {checked.size} values at each point; it must give one.")
-    return Prior(checked, in_logs=function is not prior), box
+    return Prior(checked, in_logs=function is not prior, arbitrary=not hasattr(prior, "dim")), box
 
 
 def _shared_box(laws: tuple[Any, ...], support: Any) -> Array:

@@ -265,6 +265,8 @@ def _scales(misses: Line, axis: Axis, centres: Array, targets: Array) -> Array:
     x = axis.to_x(centres)
     rounding = np.abs(misses(axis.to_u(x + 4 * np.spacing(x))) - at_centre)
     crossed &= (np.abs(at_centre) > np.fmax(1e-13 * targets, rounding))[..., None]
+    # Nor does one that jumps there, and so crosses at once.
+    crossed &= ~crossed[..., :1]
     low, high = axis.limits
     crossed &= np.maximum(centres - low, high - centres)[:, None] > _SIZES
     return np.where(crossed.any(axis=2), _SIZES[crossed.argmax(axis=2)] / 1.3, np.nan)

@@ -37,7 +37,7 @@ def overlooked(
     integrand: Integrand, region: Region, density: Tilted, rule: Rule, tol: float
 ) -> Oversight | None:
     """Compare a rule with a far denser one, and on a box with points outside its window."""
-    d, wary = len(region.window), integrand.prior.function is not None or has_events(rule.table)
+    d, wary = len(region.window), integrand.prior.arbitrary or has_events(rule.table)
     panels = (_WARY_PANELS if wary else _PANELS)[d - 1]
     given = region.frame.from_x(integrand.points)
     given = given[:, np.isfinite(given).all(axis=0)]

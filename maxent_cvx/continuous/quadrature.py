@@ -21,8 +21,8 @@ from .integrand import Integrand, Tilted
 # End nodes sit this far inside a panel, so that a jump on its edge is on one side of it.
 _NUDGE = 2e-13
 _MOST_SPLITS = 60
-# The most table entries that one rule may evaluate: for one axis, and for more.
-_BUDGETS = {True: 4e6, False: 5e7}
+# The most table entries that one rule may evaluate: for one, two and three axes.
+_BUDGETS = (4e6, 5e7, 1.5e8)
 _FINE_KNOTS = np.concatenate([np.arange(0, 2, 0.25), 2 * 1.2 ** np.arange(33)])
 _COARSE_KNOTS = np.array([0, *(2.8 * 1.7 ** np.arange(11))])
 
@@ -144,11 +144,12 @@ class _Builder:
         self.panel, self.accuracy, self.noise = panel, accuracy, 4 * density.noise + 1e-14
         self.d, self.shares = len(region.window), np.arange(1, panels) / panels
         first_nodes = (max(panels - 1, 0) * panel.nodes.size) ** self.d
-        self.budget = _BUDGETS[self.d == 1] + first_nodes * (integrand.m + 1 + self.d)
+        self.budget = _BUDGETS[self.d - 1] + first_nodes * (integrand.m + 1 + self.d)
         # The greatest panel mass so far on each axis, in logs: errors are judged against it.
         self.peaks = [-1e300] * self.d
         self.edges, self.chords = np.empty(0), region.chords
         self.tree: Any = None
+        self.in_vain = [0] * self.d
 
     def integrate(self, earlier: Array) -> _Lines:
         """Integrate over the remaining axes, at each column of the earlier coordinates."""
@@ -180,8 +181,14 @@ class _Builder:
             line, left, right, rough = line[failed], left[failed], right[failed], rough[failed]
             cut = (left + right) / 2
             # A false break can shave off slivers for ever, so deep splits bisect every other time.
-            if rough.any() and (depth or self.d == 1) and (depth < 8 or depth % 2):
+            if (
+                rough.any()
+                and (depth or self.d == 1)
+                and (depth < 8 or depth % 2)
+                and self._may_chase(axis)
+            ):
                 cut[rough], sharp = self._breaks(earlier[:, line[rough]], left[rough], right[rough])
+                self.in_vain[axis] *= not sharp.any()
                 breaks.append(np.array([line, cut])[:, rough][:, sharp])
             line, left, right = np.tile(line, 2), np.append(left, cut), np.append(cut, right)
         if axis == 0:
@@ -190,6 +197,11 @@ class _Builder:
             self._note_chords(earlier, np.hstack(breaks))
         parts = (np.concatenate(part, axis=-1) for part in zip(*finished, strict=True))
         return _summed(count, *(finished[0] if len(finished) == 1 else parts))
+
+    def _may_chase(self, axis: int) -> bool:
+        """Whether to look for breaks. On a box that is costly, so it grows rare if none turn up."""
+        count = self.in_vain[axis] = self.in_vain[axis] + 1
+        return self.d == 1 or math.isqrt(count - 1) ** 2 == count - 1
 
     def _note_chords(self, earlier: Array, breaks: Array) -> None:
         line, t = breaks[:, np.lexsort(breaks[::-1])]

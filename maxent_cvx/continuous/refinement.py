@@ -135,7 +135,7 @@ class _Search:
         """Put nodes at the user's points, and at the prior's peak if the mass may be in parts."""
         frame = self.region.frame
         points = frame.from_x(self.integrand.points)
-        if self.integrand.prior.function is not None:
+        if self.integrand.prior.arbitrary:
             peak = frame.from_x(prior_peak(self.integrand))
             if points.size or np.abs(peak).max() > FIRST_WINDOW:
                 points = np.hstack([points, peak])
