@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from ..inputs import Array, as_real, frozen
+from ..inputs import Array, as_floats, as_real, frozen
 
 MOST_DIMENSIONS = 3
 _QUANTILES = np.array([0.16, 0.5, 0.84])
@@ -38,6 +38,17 @@ def checked_box(support: Any) -> Array:
     if not (box[:, 0] < box[:, 1]).all():
         raise ValueError(f"support must have lower < upper on each axis, but is {box.tolist()}.")
     return np.asarray(frozen(box))
+
+
+def checked_points(points: Any, box: Array) -> Array:
+    """The user's points, one in each column. As in SciPy's quad, those outside are not used."""
+    d = len(box)
+    x = as_floats([] if points is None else points, "points")
+    if x.size and (x.ndim > 2 or (x.shape[-1:] != (d,) and (d > 1 or x.ndim == 2))):
+        wanted = "a list of numbers" if d == 1 else f"a list of points with {d} coordinates each"
+        raise ValueError(f"points must be {wanted}, but has shape {x.shape}.")
+    x = x.reshape(-1, d).T
+    return np.asarray(frozen(x[:, ((x >= box[:, :1]) & (x <= box[:, 1:])).all(axis=0)]))
 
 
 def trial_points(box: Array) -> Array:
@@ -108,12 +119,14 @@ def _layouts(function: Callable[..., Any], dimensions: int) -> tuple[str, ...]:
 class Prior:
     """The logarithm of the prior's density, up to a constant. With no function it is flat.
 
-    ``marginals`` are the SciPy distributions, one for each axis, whose product it is.
+    ``marginals`` are the SciPy distributions, one for each axis, whose product it is. An
+    ``arbitrary`` prior is not one of SciPy's laws, and so may have narrow parts.
     """
 
     function: Function | None = None
     in_logs: bool = True
     marginals: tuple[Any, ...] = ()
+    arbitrary: bool = False
 
     @property
     def flat(self) -> bool:
@@ -165,7 +178,7 @@ def checked_prior(prior: Any, log_prior: Any, support: Any) -> tuple[Prior, Arra
     checked = checked_function(function, box, "the prior")
     if checked.size > 1:
         raise ValueError(f"The prior gives {checked.size} values at each point; it must give one.")
-    return Prior(checked, in_logs=function is not prior), box
+    return Prior(checked, in_logs=function is not prior, arbitrary=not hasattr(prior, "dim")), box
 
 
 def _shared_box(laws: tuple[Any, ...], support: Any) -> Array:

@@ -135,8 +135,7 @@ def _placed(
     owners, roots = _roots(misses, grid, values, stepped)
     believed = None if integrand.prior.flat else _prior_place(integrand, axis, j, log_prior, grid)
     # A bound that is slack, or a soft target, may lie far from a prior that says where to look.
-    exact = [c.distortion is None for c in integrand.constraints.values() for _ in c.lo]
-    firm = ((lo == hi) & np.array(exact, dtype=bool))[rows] | (believed is None)
+    firm = ((lo == hi) & integrand.exact)[rows] | (believed is None)
 
     origin, scale = believed or _fallback(axis)
     useful = (firm & ~stepped)[owners]
@@ -159,9 +158,9 @@ def _placed(
     elif not axis.warped:
         room = min(centre - axis.low, axis.high - centre) or scale
         scale = min(room, scale) if believed else room if room < math.inf else abs(centre) or scale
-    modes = integrand.prior.modes(j)
-    modes = axis.to_u(modes[(axis.low < modes) & (modes < axis.high)])
-    marks = np.append(roots[stepped[owners]], modes)
+    given = np.append(integrand.prior.modes(j), integrand.points[j] if len(point) == 1 else [])
+    given = axis.to_u(given[(axis.low < given) & (given < axis.high)])
+    marks = np.append(roots[stepped[owners]], given)
     if integrand.prior.function is not None and len(point) == 1:
         peaks = _prior_peaks(log_prior, axis)
         if peaks.size > (believed is not None):
@@ -266,6 +265,8 @@ def _scales(misses: Line, axis: Axis, centres: Array, targets: Array) -> Array:
     x = axis.to_x(centres)
     rounding = np.abs(misses(axis.to_u(x + 4 * np.spacing(x))) - at_centre)
     crossed &= (np.abs(at_centre) > np.fmax(1e-13 * targets, rounding))[..., None]
+    # Nor does one that jumps there, and so crosses at once.
+    crossed &= ~crossed[..., :1]
     low, high = axis.limits
     crossed &= np.maximum(centres - low, high - centres)[:, None] > _SIZES
     return np.where(crossed.any(axis=2), _SIZES[crossed.argmax(axis=2)] / 1.3, np.nan)

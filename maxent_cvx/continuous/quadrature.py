@@ -14,15 +14,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.polynomial import legendre
 
-from ..inputs import EPS, Array
+from ..inputs import EPS, Array, Mask
 from .coordinates import Frame
 from .integrand import Integrand, Tilted
 
 # End nodes sit this far inside a panel, so that a jump on its edge is on one side of it.
 _NUDGE = 2e-13
 _MOST_SPLITS = 60
-# The most table entries that one rule may evaluate: for one axis, and for more.
-_BUDGETS = {True: 4e6, False: 5e7}
+# The most table entries that one rule may evaluate: for one, two and three axes.
+_BUDGETS = (4e6, 5e7, 1.5e8)
 _FINE_KNOTS = np.concatenate([np.arange(0, 2, 0.25), 2 * 1.2 ** np.arange(33)])
 _COARSE_KNOTS = np.array([0, *(2.8 * 1.7 ** np.arange(11))])
 
@@ -75,6 +75,10 @@ class Region:
     marks: Array
     chords: Array
 
+    def covers(self, t: Array) -> Mask:
+        """Which points lie in the window."""
+        return np.asarray(((t >= self.window[:, :1]) & (t <= self.window[:, 1:])).all(axis=0))
+
     def reaching(self, low: Array | float, high: Array | float) -> Region:
         """This region, with its window widened to take in these ends."""
         ends = np.minimum(self.window[:, 0], low), np.maximum(self.window[:, 1], high)
@@ -107,10 +111,18 @@ class _Lines(NamedTuple):
 
 
 def adapted_rule(
-    integrand: Integrand, region: Region, density: Tilted, order: int, accuracy: float
+    integrand: Integrand,
+    region: Region,
+    density: Tilted,
+    order: int,
+    accuracy: float,
+    panels: int = 1,
 ) -> Rule:
-    """A rule that integrates the density, and each feature under it, to about this accuracy."""
-    builder = _Builder(integrand, region, density, lobatto(order), accuracy)
+    """A rule that integrates the density, and each feature under it, to about this accuracy.
+
+    Each line starts with at least this many panels.
+    """
+    builder = _Builder(integrand, region, density, lobatto(order), accuracy, panels)
     d = len(region.window)
     nodes = builder.integrate(np.empty((0, 1))).nodes
     return Rule(
@@ -120,15 +132,24 @@ def adapted_rule(
 
 class _Builder:
     def __init__(
-        self, integrand: Integrand, region: Region, density: Tilted, panel: Panel, accuracy: float
+        self,
+        integrand: Integrand,
+        region: Region,
+        density: Tilted,
+        panel: Panel,
+        accuracy: float,
+        panels: int,
     ) -> None:
         self.integrand, self.region, self.density = integrand, region, density
         self.panel, self.accuracy, self.noise = panel, accuracy, 4 * density.noise + 1e-14
-        self.d = len(region.window)
-        self.budget = _BUDGETS[self.d == 1]
+        self.d, self.shares = len(region.window), np.arange(1, panels) / panels
+        first_nodes = (max(panels - 1, 0) * panel.nodes.size) ** self.d
+        self.budget = _BUDGETS[self.d - 1] + first_nodes * (integrand.m + 1 + self.d)
         # The greatest panel mass so far on each axis, in logs: errors are judged against it.
         self.peaks = [-1e300] * self.d
         self.edges, self.chords = np.empty(0), region.chords
+        self.tree: Any = None
+        self.in_vain = [0] * self.d
 
     def integrate(self, earlier: Array) -> _Lines:
         """Integrate over the remaining axes, at each column of the earlier coordinates."""
@@ -160,8 +181,14 @@ class _Builder:
             line, left, right, rough = line[failed], left[failed], right[failed], rough[failed]
             cut = (left + right) / 2
             # A false break can shave off slivers for ever, so deep splits bisect every other time.
-            if rough.any() and (depth or self.d == 1) and (depth < 8 or depth % 2):
+            if (
+                rough.any()
+                and (depth or self.d == 1)
+                and (depth < 8 or depth % 2)
+                and self._may_chase(axis)
+            ):
                 cut[rough], sharp = self._breaks(earlier[:, line[rough]], left[rough], right[rough])
+                self.in_vain[axis] *= not sharp.any()
                 breaks.append(np.array([line, cut])[:, rough][:, sharp])
             line, left, right = np.tile(line, 2), np.append(left, cut), np.append(cut, right)
         if axis == 0:
@@ -171,11 +198,23 @@ class _Builder:
         parts = (np.concatenate(part, axis=-1) for part in zip(*finished, strict=True))
         return _summed(count, *(finished[0] if len(finished) == 1 else parts))
 
+    def _may_chase(self, axis: int) -> bool:
+        """Whether to look for breaks. On a box that is costly, so it grows rare if none turn up."""
+        count = self.in_vain[axis] = self.in_vain[axis] + 1
+        return self.d == 1 or math.isqrt(count - 1) ** 2 == count - 1
+
     def _note_chords(self, earlier: Array, breaks: Array) -> None:
         line, t = breaks[:, np.lexsort(breaks[::-1])]
         short = np.flatnonzero((np.diff(line) == 0) & (np.diff(t) < 0.3) & (np.diff(t) > 1e-9))
         middles = np.vstack([earlier[:, line[short].astype(int)], (t[short] + t[short + 1]) / 2])
         self.chords = np.hstack([self.chords, middles])
+
+    def _chord_tree(self) -> Any:
+        from scipy.spatial import KDTree
+
+        if self.tree is None or self.tree.n < self.chords.shape[1]:
+            self.tree = KDTree(self.chords[:-1].T, balanced_tree=False)
+        return self.tree
 
     def _first_panels(self, earlier: Array) -> tuple[Array, Array, Array]:
         region, axis = self.region, len(earlier)
@@ -186,13 +225,12 @@ class _Builder:
             u = region.frame.centre[axis] + region.frame.offsets(region.marks)[axis]
             marks = region.frame.along(earlier, u)
         if axis == self.d - 1 and self.chords.size:
-            from scipy.spatial import KDTree
-
-            nearest = KDTree(self.chords[:-1].T).query(earlier.T, 2, distance_upper_bound=0.2)[1]
+            nearest = self._chord_tree().query(earlier.T, 2, distance_upper_bound=0.2)[1]
             marks = np.hstack([marks, np.append(self.chords[-1], low)[nearest]])
         rows = np.empty((earlier.shape[1], knots.size + marks.shape[-1]))
         rows[:, : knots.size], rows[:, knots.size :] = knots, marks
         limits = np.clip(region.frame.limits(earlier), low, high)
+        rows = np.hstack([rows, limits[:, :1] + np.diff(limits) * self.shares])
         rows = np.sort(np.clip(rows, limits[:, :1], limits[:, 1:]))
         line, place = np.nonzero(np.diff(rows) > 1e-14)
         return line, rows[line, place], rows[line, place + 1]
@@ -241,8 +279,8 @@ class _Builder:
         # A break this near an edge is not worth finding: panels are graded towards it.
         margin = width / 200 if inner_axes else 3 * nudge
         chased, sharp = np.arange(left.size), np.ones(left.size, dtype=bool)
-        first, budget = np.zeros(left.size), self.budget
-        for turn in range(_MOST_SPLITS):
+        previous, budget = np.zeros(left.size), self.budget
+        for _ in range(_MOST_SPLITS):
             t = low[chased, None] + width[chased, None] * grid
             inner = self.integrate(np.vstack([earlier[:, chased.repeat(grid.size)], t.ravel()]))
             logs = np.where(inner.log_masses > -np.inf, inner.log_masses, -1e9)
@@ -250,8 +288,9 @@ class _Builder:
             bends = bends.max(axis=0)
             low[chased] += width[chased] * bends.argmax(axis=1) / steps
             width[chased] /= shrink
-            first = first if turn else bends.max(axis=1)
-            sharp[chased] = 1.5 * shrink ** (1.5 * turn) * bends.max(axis=1) > first[chased]
+            # Each step is judged alone: a narrow peak looks sharp until the grid resolves it.
+            sharp[chased] = 1.5 * shrink**1.5 * bends.max(axis=1) > previous[chased]
+            previous[chased] = bends.max(axis=1)
             at_left, at_right = low + width < left + margin, low > right - margin
             chased = np.flatnonzero(sharp & ~at_left & ~at_right & (width > nudge / 4))
             if not chased.size:
