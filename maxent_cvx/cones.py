@@ -107,11 +107,11 @@ def solve_quietly(problem: cp.Problem, solver: str, options: dict[str, Any]) -> 
     info = raw.get("info", {}) if isinstance(raw, dict) else {}
     if info.get("exitFlag") == _ECOS_INTERRUPTED or info.get("status_val") == _SCS_INTERRUPTED:
         raise KeyboardInterrupt
-    deadline.check()
     found = chain.invert(raw, inverse)
     if found.status in cp.settings.ERROR:
         return Report(f"solver_error (Solver '{solver}' failed.)")
-    problem.unpack(found)
+    with np.errstate(all="ignore"):
+        problem.unpack(found)
     return Report(str(problem.status), found.attr.get(cp.settings.NUM_ITERS) or 0)
 
 
@@ -121,6 +121,7 @@ def solve_tightly(problem: cp.Problem) -> bool:
         options = dict.fromkeys(("tol_gap_abs", "tol_gap_rel", "tol_feas"), accuracy)
         options |= {f"reduced_{name}": 1e3 * accuracy for name in options}
         report = solve_quietly(problem, "CLARABEL", {**options, "max_step_fraction": stride})
+        deadline.check()
         if report.status.startswith("optimal"):
             return True
     return False

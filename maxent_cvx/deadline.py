@@ -37,10 +37,10 @@ def remaining() -> float:
     return _end.get() - time.monotonic()
 
 
-def check() -> None:
+def check(**details: object) -> None:
     """Stop if the limit has passed. Whoever catches a `ConvergenceError` calls this next."""
     if remaining() < 0:
         raise OutOfTime(
             "The call reached its time_limit before it had a verified answer. Raise the limit.",
-            details={"status": "reached its time_limit"},
+            details={"iterations": 0, **details, "status": "reached its time_limit"},
         )

@@ -111,10 +111,16 @@ def test_a_point_at_a_corner_leaves_the_others_their_tiny_weights(p, in_lockstep
 
 
 @pytest.mark.parametrize("p", [1, 2])
-@pytest.mark.parametrize("sigma", [1e6, 1e9])
-def test_a_huge_sigma_finds_the_nearest_point_of_the_hull(p, sigma, in_lockstep):
+def test_a_sigma_whose_rounding_blurs_the_weights_is_not_certified(p):
+    with pytest.raises(mx.ConvergenceError, match="lower sigma, or pass a larger tol"):
+        lime_weights(*cloud(12, 20, 6), mx.Norm(p), 1e9)
+
+
+@pytest.mark.parametrize("p", [1, 2])
+@pytest.mark.parametrize(("sigma", "tol"), [(1e6, 1e-9), (1e9, 1e-5)])
+def test_a_huge_sigma_finds_the_nearest_point_of_the_hull(p, sigma, tol, in_lockstep):
     neighbors, points = cloud(12, 20, 6)
-    weights = lime_weights(neighbors, points, mx.Norm(p), sigma)
+    weights = lime_weights(neighbors, points, mx.Norm(p), sigma, tol=tol)
     for near, point, found in zip(neighbors, points, weights, strict=True):
         w = cp.Variable(20, nonneg=True)
         nearest = cp.Problem(cp.Minimize(cp.norm(w @ near - point, p)), [cp.sum(w) == 1])
@@ -140,7 +146,7 @@ def test_lone_queries_in_very_mixed_units_stay_in_step(in_lockstep):
     units = np.repeat([1e4, 1, 1e-4], [5, 3, 4])
     neighbors, points = (part * units for part in cloud(12, 6, 12))
     for near, point in zip(neighbors, points / 5, strict=True):
-        miss = lime_weights(near, point, sigma=1e3) @ near - point
+        miss = lime_weights(near, point, sigma=1e3, tol=1e-7) @ near - point
         # The entropy, at most log k, is all that can keep the miss from being the least possible.
         assert miss @ miss - ((near - point) @ miss).min() < 0.01 * np.linalg.norm(miss) + 1e-3
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -110,13 +110,15 @@ class _Run:
         """The solution, or a ray that proves that there is none."""
         try:
             return self._finish(start)
-        except OutOfTime as late:
-            # A large matrix refuses the sweeps that would judge the last iterate.
-            with suppress(OutOfTime):
-                raise self._failure("reached its time_limit", OutOfTime) from None
-            if self.point is not None:
-                late.y = self.point.y * self.form.unit
-            raise
+        except OutOfTime as error:
+            late: ConvergenceError = error
+            try:
+                late = self._failure("reached its time_limit", OutOfTime)
+            except OutOfTime:
+                # A large matrix refuses the sweeps that would judge the last iterate.
+                late.y = self.point and self.point.y * self.form.unit
+                late.details["iterations"] = self.steps
+            raise late from None
 
     def _finish(self, start: Array | None) -> Solution | Array:
         form, guess = self.form, None

@@ -56,6 +56,7 @@ def raw_answer(
         settings = _settings(solver, form.matrix.k, polish) | options
         stated = time.perf_counter()
         status, iterations = solve_quietly(model.problem, solver, settings)
+        deadline.check(iterations=iterations)
         build_time += stated - begun + (model.problem.compilation_time or 0)
         if not status.startswith(("solver_error", "unbounded")):
             break
