@@ -43,7 +43,7 @@ def overlooked(
     given = given[:, np.isfinite(given).all(axis=0)]
     if d == 1:
         marks = np.concatenate(
-            [rule.edges, given[0], np.linspace(rule.edges[0], rule.edges[-1], panels)]
+            [rule.edges, given[0], np.linspace(rule.edges[0], rule.edges[-1], panels + 1)]
         )
         wide = region.reaching(
             min(-_LINE_REACH, marks.min() - 1), max(_LINE_REACH, marks.max() + 1)

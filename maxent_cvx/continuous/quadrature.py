@@ -199,9 +199,9 @@ class _Builder:
         return _summed(count, *(finished[0] if len(finished) == 1 else parts))
 
     def _may_chase(self, axis: int) -> bool:
-        """Whether to look for breaks. On a box that is costly, so it grows rare if none turn up."""
+        """Whether to look for breaks. With three axes, searches in vain make the next rarer."""
         count = self.in_vain[axis] = self.in_vain[axis] + 1
-        return self.d == 1 or math.isqrt(count - 1) ** 2 == count - 1
+        return self.d < 3 or math.isqrt(count - 1) ** 2 == count - 1
 
     def _note_chords(self, earlier: Array, breaks: Array) -> None:
         line, t = breaks[:, np.lexsort(breaks[::-1])]
