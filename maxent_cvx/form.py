@@ -186,10 +186,17 @@ def _in_safe_units(form: Form) -> Form:
     if 1 / _SAFE_SIZE < size.min() and size.max() < _SAFE_SIZE:
         return form
     target = np.minimum(np.abs(form.lo), np.abs(form.hi))
+    if not _extreme(np.where(size > 0, size, target)).any():
+        return form
+    size = np.abs(form.matrix.extremes(None)).max(axis=0)
     size = np.where(size > 0, size, target)
-    extreme = form.exact & (size > 0) & ((size < 1 / _SAFE_SIZE) | (size > _SAFE_SIZE))
+    extreme = form.exact & _extreme(size)
     if not extreme.any():
         return form
     unit = np.ldexp(1.0, np.clip(-np.frexp(size)[1] * extreme, -1000, 1000))
     matrix = form.matrix.transformed(np.diag(unit))
     return replace(form, matrix=matrix, lo=form.lo * unit, hi=form.hi * unit, unit=unit)
+
+
+def _extreme(size: Array) -> Mask:
+    return (size > 0) & ((size < 1 / _SAFE_SIZE) | (size > _SAFE_SIZE))

@@ -10,7 +10,7 @@ import math
 
 import numpy as np
 
-from ..inputs import Array
+from ..inputs import Array, Mask
 
 Equations = tuple[Array, Array, Array]
 
@@ -66,7 +66,8 @@ def exponential(s: Array, z: Array) -> Equations:
     growth, zeros = np.exp(ratio), np.zeros_like(ratio)
     normal = np.stack([-growth, growth * (ratio - 1), zeros + 1], axis=1)
     tangent = np.stack([zeros + 1, -ratio, zeros], axis=1)
-    return _smooth(s, z, normal, tangent, growth / s[:, 1])
+    dual = (z[:, 0] < 0) & (-z[:, 0] * np.exp(z[:, 1] / z[:, 0] - 1) <= z[:, 2])
+    return _smooth(s, z, normal, tangent, growth / s[:, 1], dual)
 
 
 def power(s: Array, z: Array, exponents: Array) -> Equations:
@@ -76,11 +77,20 @@ def power(s: Array, z: Array, exponents: Array) -> Equations:
     side = np.where(s[:, 2] >= z[:, 2], -1.0, 1.0)
     normal = np.stack([a * mean / first, (1 - a) * mean / second, side], axis=1)
     tangent = np.stack([1 / first, -1 / second, 0 * side], axis=1)
-    return _smooth(s, z, normal, tangent, a * (1 - a) * mean)
+    dual = (z[:, 0] / a) ** a * (z[:, 1] / (1 - a)) ** (1 - a) >= np.abs(z[:, 2])
+    residual, in_s, in_z = _smooth(s, z, normal, tangent, a * (1 - a) * mean, dual)
+    # Along an edge the surface has no normal, and the cone acts as two signs.
+    edge = np.abs(s[:, 2]) < 1e-10 * s[:, :2].max(axis=1)
+    edge &= np.abs(z[:, 2]) < 1e-5 * np.abs(z).max(axis=1)
+    binds = ((s <= z) & [True, True, False])[edge]
+    residual[edge] = np.where(binds, s[edge], z[edge])
+    in_s[edge], in_z[edge] = binds[:, None] * np.eye(3), ~binds[:, None] * np.eye(3)
+    return residual, in_s, in_z
 
 
-def _smooth(s: Array, z: Array, normal: Array, tangent: Array, curvature: Array) -> Equations:
-    """z is a multiple of the surface's normal, and zero inside it. At the tip, z is free.
+def _smooth(s: Array, z: Array, normal: Array, tangent: Array, curvature: Array, dual: Mask) -> Equations:
+    """z is a multiple of the surface's normal, and zero inside it. At the tip, it is any
+    point of the dual cone, and ``dual`` is whether it is one.
 
     The normal's last entry is 1 or -1, and its Jacobian is ``-curvature * outer(tangent)``.
     """
@@ -93,6 +103,6 @@ def _smooth(s: Array, z: Array, normal: Array, tangent: Array, curvature: Array)
     residual[:, 2] = np.minimum(depth, multiple)
     in_s[:, 2], in_z[:, 2, 2] = binds * normal, ~binds[:, 0] * normal[:, 2]
     # An interior-point solver leaves a slack that should vanish near the root of its tolerance.
-    tip = np.abs(s).max(axis=1) <= 1e-6 * np.minimum(np.abs(z).max(axis=1), 1)
+    tip = dual & (np.abs(s).max(axis=1) <= 1e-6 * np.minimum(np.abs(z).max(axis=1), 1))
     residual[tip], in_s[tip], in_z[tip] = s[tip], np.eye(3), 0
     return residual, in_s, in_z

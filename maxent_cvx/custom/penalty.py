@@ -23,6 +23,10 @@ MOST_ROWS = 1000
 _UNIT_STEP = 16.0
 # A residual within this factor of its unit keeps enough digits in the cones.
 _UNIT_RANGE = 1e3
+# A program left this far from solved would only mislead the steps.
+_FAILED = 1e-7
+# After this many that fall short, as when a radius leaves no interior, only solved ones count.
+_PATIENCE = 30
 # The Jacobian's eigenvalues are known to about this.
 _SLOPE_ROUNDING = 1e-10
 
@@ -64,6 +68,7 @@ class CustomPenalty:
         self.block, self.distortion, self._equal = block, block.distortion, lo == hi
         self._upper, self._lower = np.isfinite(hi) & (lo < hi), np.isfinite(lo) & (lo < hi)
         self._last: tuple[_Epigraph, ConeProgram, Point] | None = None
+        self._unsolved = 0
 
     def prox(self, y: Array, low: Array, high: Array, metric: Array) -> ConicProx:
         """Minimise the block's charge plus the distance of the moments from ``metric * y``."""
@@ -72,7 +77,8 @@ class CustomPenalty:
         found = self._last and self._solved(*self._last, miss, room, metric)
         if not (found and found.error <= SOLVED) and np.isfinite(miss).all():
             found = self._from_scratch(miss, room, metric)
-        if found is None:
+        self._unsolved += not (found and found.error <= SOLVED)
+        if found is None or found.error > (_FAILED if self._unsolved < _PATIENCE else SOLVED):
             unknown = np.full(y.size, np.nan)
             return ConicProx(unknown, np.zeros((y.size, y.size)), unknown, math.nan, math.inf)
         # With the move measured from the moments, a large y costs it no digits.

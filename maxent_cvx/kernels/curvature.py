@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
@@ -200,7 +200,11 @@ def conjugate_gradients(hessian: MatrixFree, rhs: Array, accuracy: float) -> tup
 
 
 def proximal_descent(
-    hessian: MatrixFree, y: Array, prox: Callable[[Array, Array, Array], Array], accuracy: float
+    hessian: Hessian,
+    y: Array,
+    prox: Callable[[Array, Array, Array], Array],
+    accuracy: float,
+    budget: Iterable[int],
 ) -> tuple[Array, bool]:
     """Minimise a quadratic about ``y`` plus kinked terms by FISTA, and say whether that worked.
 
@@ -210,7 +214,7 @@ def proximal_descent(
     variance, stretch = hessian.diagonal(), 2.0
     d = point = fall = point_fall = np.zeros_like(y)
     run, opening = 0, None
-    for _ in hessian.budget():
+    for _ in budget:
         move = prox(y + d, fall, stretch * variance)
         trial = np.where(y + d + move, d + move, -y)
         length, trial_fall = (variance * move) @ move, hessian @ trial

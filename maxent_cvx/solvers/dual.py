@@ -201,7 +201,7 @@ class _Run:
             return self.form, np.zeros_like(y)
         if point is None:
             raise self._failure("could not take a step")
-        if (remedy := self._remedy(point)) is not None:
+        if (remedy := self._remedy(point, last=True)) is not None:
             return remedy
         if self._sharpen(point, True):
             return point.form, point.y
@@ -225,13 +225,15 @@ class _Run:
         """Whether steps that have stopped shrinking can be trusted not to hide a longer one."""
         if self.curvature is Curvature.FACTORED:
             return point.undamped and point.decrement <= max(500 * self.tol, 5e-7)
-        too_many = self.curvature is Curvature.APPLIED and point.y.size > MOST_ROWS_RESCUED
-        return too_many and point.residual <= self.tol and self.hull.is_redundancy(point.direction)
+        applied = self.curvature is Curvature.APPLIED
+        return applied and point.residual <= self.tol and self.hull.is_redundancy(point.direction)
 
-    def _remedy(self, point: Iterate) -> Proof | tuple[Form, Array] | None:
+    def _remedy(self, point: Iterate, last: bool = False) -> Proof | tuple[Form, Array] | None:
         if proof := self._proof(point):
             # Redundant targets may disagree by less than tol, as summed shares do.
             slight = proof.emptied is None and point.residual < 100 * self.tol
+            if slight and self.curvature is Curvature.APPLIED and not last:
+                return None
             return (point.form, point.y) if slight and self._sharpen(point, True) else proof
         self.near_edges = True
         divergence = point.form.divergence

@@ -8,6 +8,7 @@ import numpy as np
 
 from ..errors import ConvergenceError
 from ..inputs import EPS
+from ..terms import Terms
 from ..verifier import Verdict
 
 
@@ -36,11 +37,18 @@ def unverified(
 
 
 def _advice(solver: str, verdict: Verdict, status: str) -> str:
+    form = verdict.form
+    custom = Terms(form.blocks, form.lo, form.hi).custom
     for limit in ("max_iter", "time_limit"):
         if solver == "NEWTON" and limit in status:
             return f"Raise {limit}, and pass this error's y as start= to carry on."
+    if solver == "NEWTON" and "could not" in status and custom:
+        return (
+            "Clarabel could not solve a custom distortion's step. A radius must exceed the "
+            "distortion's least value: to allow no miss at all, make the constraint hard."
+        )
     # The rounding of y alone moves the log weights by this much.
-    blur, blocks = EPS * np.abs(verdict.y) * verdict.scale, verdict.form.blocks
+    blur, blocks = EPS * np.abs(verdict.y) * verdict.scale, form.blocks
     blurred = blur.sum() > 0.1 * verdict.tol
     if blurred and (largest := max(blocks, key=lambda block: blur[block.rows].sum())).sigma:
         return (

@@ -174,6 +174,8 @@ def iterates(
             hessian = curvature.secant_update(hessian, direction, tilt.mean - reached.mean)
         if kind is Curvature.FACTORED:
             least = min(max(_DAMPING_BY_RESIDUAL * residual, rowspace.CONSTANT**2), LEAST_DAMPING)
+        elif kind is Curvature.APPLIED and blind and residual > tol:
+            least = Matrix.rounding
         if share < 0.1:
             # Enough damping to have cut this step to about ten times the length that worked.
             damping *= 1 + (0.1 / share - 1) * expected / (damped or expected)

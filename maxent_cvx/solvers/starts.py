@@ -14,7 +14,7 @@ from ..form import Form, outside
 from ..inputs import Array, frozen
 from ..kernels import curvature, sweep
 from ..kernels.matrix import Matrix
-from ..terms import Terms
+from ..terms import Terms, binding
 from .newton import LEAST_DAMPING, Curvature, Guess, Iterate, damping_metric, iterates, needs_centre
 from .step import newton_step
 
@@ -24,8 +24,6 @@ _RUN = 8
 _FAR, _MILD_TILT = 1e4, 10.0
 # A share below this moves the other weights too little for the dual's value to guide it.
 _RARE = 1e-2
-# The step is known to about the damping, so a share left that is below this is only noise.
-_LEAST_SHARE_LEFT = 1e-10
 
 
 def from_sample(form: Form, terms: Terms) -> tuple[Form, Array, Guess | None] | None:
@@ -102,24 +100,27 @@ def for_far_targets(point: Iterate, terms: Terms) -> Array | None:
 
 
 def toward_edges(point: Iterate, terms: Terms, ranges: tuple[Array, Array]) -> Array | None:
-    """Take Newton's step in the logarithm of each share that must change by orders of magnitude.
+    """A step of iterative scaling, for the shares that must change by orders of magnitude.
 
-    Where nearly all the weight is at one end of a row, the rest falls exponentially in y. The
-    plain step then takes a factor of only e off it, however far it has to go.
+    Where nearly all the weight is at one end of a row, the rest falls exponentially in y. Newton's
+    step then takes a factor of only e off it, however far it has to go.
     """
-    form, tilt, (least, greatest) = point.form, point.tilt, ranges
-    centre, fall = form.matrix.centre, point.hessian @ point.direction
-    above, below = centre - least + tilt.mean, centre - greatest + tilt.mean
-    gap = np.where(above < -below, above, below)
-    left = 1 - fall / gap
-    rare = (gap * gap < _RARE * point.hessian.diagonal()) & ((left < 0.1) | (left > 10))
+    form, mean, y, (least, greatest) = point.form, point.tilt.mean, point.y, ranges
+    centre, variance = form.matrix.centre, point.hessian.diagonal()
+    edge = np.where(centre - least + mean < greatest - centre - mean, least, greatest)
+    share = centre - edge + mean
+    bound = np.where(y, binding(y, form.lo, form.hi), np.clip(centre + mean, form.lo, form.hi))
+    fall = np.log(share / (bound - edge))
+    rare = (share * share < _RARE * variance) & (np.abs(fall) > 1) & np.isfinite(fall)
+    rare &= terms.quadratic_diagonal == 0
     if not rare.any():
         return None
-    left = np.maximum(left, _LEAST_SHARE_LEFT)
-    y = terms.nearest_allowed(
-        point.y + point.direction * np.where(rare, np.log(left) / (left - 1), 1)
-    )
-    return y if _no_worse(point, terms, y) else None
+    move = np.where(rare, fall * share / variance, 0.0)
+    # Rows that share their rare outcomes share the work.
+    overlap = np.where(rare, point.hessian @ move / (variance * move), 1.0)
+    target = terms.nearest_allowed(y + move / np.maximum(overlap, 1))
+    moved = np.abs((target - y) * variance / share)[rare].max() > 0.5
+    return target if moved and _no_worse(point, terms, target) else None
 
 
 def past_pressed_rows(point: Iterate, terms: Terms, pressed: Array) -> Array | None:

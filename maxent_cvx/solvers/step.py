@@ -5,6 +5,7 @@ Vectors run along the last axis, so a batch of problems takes its steps together
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,7 +26,8 @@ _FAR = 1e4
 _NOISE, _CONE_NOISE = (16 * EPS) ** 2, 1e-12**2
 _SLOPE_ROUNDING = 64 * EPS
 # From this many rows, leaving out those that cannot move is worth the indexing.
-_WORTH_REDUCING = 50
+_MANY_ROWS = 50
+_FIRST_ORDER_STEPS = 1000
 
 
 class Step(NamedTuple):
@@ -45,7 +47,7 @@ def newton_step(
     terms: Terms, hessian: Hessian, y: Array, low: Array, high: Array, accuracy: float = 1e-6
 ) -> Step:
     """The step from ``y``, given a positive definite Hessian and the bounds less the moments."""
-    if terms.only_bounds and y.ndim == 1 and isinstance(hessian, np.ndarray):
+    if terms.only_bounds and y.ndim == 1 and y.size < _MANY_ROWS and isinstance(hessian, np.ndarray):
         if step := _step_within_bounds(terms, hessian, y, low, high):
             return step
     model = _with_quadratics(terms, hessian)
@@ -58,11 +60,7 @@ def newton_step(
         if model is hessian and isinstance(model, np.ndarray):
             return Step(direction, -low)
     elif isinstance(model, MatrixFree):
-
-        def move(x: Array, fall: Array, metric: Array) -> Array:
-            return terms.prox(x, model_low + fall, model_high + fall, metric).move
-
-        direction, settled = curvature.proximal_descent(model, y, move, accuracy)
+        direction, settled = _fista(terms, model, y, model_low, model_high, accuracy, model.budget())
     else:
         direction, settled = _Model(terms, model, y, model_low, model_high, accuracy).minimise()
     fall = times(hessian, direction)
@@ -79,6 +77,21 @@ def newton_step(
     if terms.quadratic:
         gain -= np.vecdot(direction, terms.quadratic_times(y + point)) / 2
     return Step(direction, fall, np.fmax(gain, 0), settled)
+
+
+def _fista(
+    terms: Terms,
+    hessian: Hessian,
+    y: Array,
+    low: Array,
+    high: Array,
+    accuracy: float,
+    budget: Iterable[int],
+) -> tuple[Array, bool]:
+    def move(x: Array, fall: Array, metric: Array) -> Array:
+        return terms.prox(x, low + fall, high + fall, metric).move
+
+    return curvature.proximal_descent(hessian, y, move, accuracy, budget)
 
 
 def _step_within_bounds(
@@ -169,6 +182,11 @@ class _Model:
         if d.ndim > 1:
             return np.where(settled[..., None], self._reached(d, prox), first.move), settled
         d, prox = start, first
+        if d.size >= _MANY_ROWS and not self.terms.needs_dense_hessian:
+            # A search passes only a few kinks at a time, and a first-order step any number.
+            problem = self.terms, self.hessian, self.y, self.low, self.high
+            d = _fista(*problem, 1e-4, range(_FIRST_ORDER_STEPS))[0]
+            prox = self.forward_backward(d)
         for _ in range(_SEARCHED_ROUNDS):
             before, (d, prox) = prox, self._searched(d, prox, self._newton(prox), far)
             if self._settled(d, prox, before):
@@ -205,20 +223,27 @@ class _Model:
         gap = prox.move * self.root
         if isinstance(self.hessian, Factored):
             return self._newton_in_square_roots(prox, gap) / self.root
-        system = curvature.plus(prox.slope[..., None] * self.scaled, 1 - prox.slope + self.margin)
+        # Rows whose slope is zero go straight to their kinks.
+        free: Any = slice(None)
+        if gap.ndim == 1 and gap.size >= _MANY_ROWS:
+            free = np.flatnonzero((prox.slope > 0) | self.terms.curved_rows)
+        places, scaled = np.arange(gap.shape[-1])[free], self.scaled[..., free, :]
+        system = prox.slope[..., free, None] * scaled
+        system[..., np.arange(places.size), places] += (1 - prox.slope + self.margin)[..., free]
         for rows, sign, bend in prox.bends:
             across = np.vecmat(bend, self.scaled[..., rows, :])
             across[..., rows] -= bend
-            system[..., rows, :] += (sign * bend)[..., None] * across[..., None, :]
+            own = slice(*np.searchsorted(places, (rows.start, rows.stop)))
+            system[..., own, :] += (sign * bend)[..., None] * across[..., None, :]
         for rows, square in prox.squares:
-            system[rows] += square @ self.scaled[rows]
-            system[rows, rows] -= square
-        if gap.ndim > 1 or gap.size < _WORTH_REDUCING:
+            own = slice(*np.searchsorted(places, (rows.start, rows.stop)))
+            system[own] += square @ self.scaled[rows]
+            system[own, rows] -= square
+        if places.size == gap.shape[-1]:
             return curvature.solve_general(system, gap) / self.root
-        free = (prox.slope > 0) | self.terms.curved_rows
-        if free.any():
-            rhs = gap[free] - (system @ (gap * ~free))[free]
-            gap[free] = curvature.solve_general(system[np.ix_(free, free)], rhs)
+        pulls, gap[free] = gap[free], 0
+        if places.size:
+            gap[free] = curvature.solve_general(system[:, free], pulls - system @ gap)
         return np.asarray(gap / self.root)
 
     def _newton_in_square_roots(self, prox: Prox, gap: Array) -> Array:
