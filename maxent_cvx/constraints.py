@@ -104,6 +104,11 @@ class Constraint:
             distortion = self.distortion.for_rows(self.labels, what)
             stated = (distortion is self.distortion and self.stated) or distortion.stated(m)
             stated.check(m, what)
+            if self.radius == 0 and not stated.tolerance(1.0) and _flat_at_zero(stated, m):
+                raise ValueError(
+                    f"{what} has a radius of 0, but {distortion!r} has no slope there, so no "
+                    "multiplier could hold it. Make the constraint hard, or give a positive radius."
+                )
         return Constraint(
             self.rows, frozen(lo), frozen(hi), self.scalar, self.labels, self.index,
             distortion, self.sigma, self.radius, stated, self.borrowed,
@@ -127,6 +132,12 @@ class Constraint:
             setting = f"sigma={self.sigma:g}" if self.sigma else f"radius={self.radius:g}"
             kind = f"{self.distortion!r}, {setting}"
         return f"<Constraint: {self.lo} <= mean <= {self.hi}, {kind}>"
+
+
+def _flat_at_zero(distortion: Distortion, m: int) -> bool:
+    """Whether it leaves zero along some diagonal, but faster than linearly, as a square does."""
+    steps = np.full(m, 2.0**-100), np.full(m, -(2.0**-100))
+    return any(0 < distortion.value(r) < 0.49 * distortion.value(2 * r) for r in steps)
 
 
 def _fault_in_bounds(lo: Array, hi: Array) -> str:
