@@ -30,8 +30,6 @@ _RESIDUAL_ROUNDING = 1e-13
 _CONIC_ROUNDING = 1e-11
 # Stands in for a scale of zero. Its square is still a float.
 _NO_SCALE = 1e-140
-# The entries of A that are centred at once, which then stay in the cache.
-_TILE = 2**16
 
 
 class Verdict(NamedTuple):
@@ -140,16 +138,11 @@ def _centred(
         offsets = offset[block.indices]
         stored = type(block)((abs(block.data - offsets) - abs(offsets), *pattern), block.shape)
         return block @ w, np.maximum(stored @ w + abs(offset) * w.sum(), 0)
-    first = deviation = 0.0
-    width = max(_TILE // max(y.size, 1), 1024)
-    for start in range(0, w.shape[-1], width):
-        span = np.s_[..., start : start + width]
-        tile = block[span] - centre[..., None]
-        if scores is not None:
-            scores[span] = np.vecmat(y, tile) if y.ndim > 1 else np.dot(y, tile)
-        first += _times(tile, w[span])
-        deviation += _times(np.abs(tile, out=tile), w[span])
-    return first, deviation
+    block = block - centre[..., None]
+    if scores is not None:
+        scores[:] = np.vecmat(y, block) if y.ndim > 1 else np.dot(y, block)
+    first = _times(block, w)
+    return first, _times(np.abs(block, out=block), w)
 
 
 def _row_figures(

@@ -92,17 +92,24 @@ def _job(
 def _entropy_pooling(
     A: np.ndarray, b: np.ndarray, sense: Any, prior: np.ndarray | None
 ) -> dict[str, Callable[[], Any]]:
+    """Its optimisers need centred rows of unit spread, and making them is part of its time."""
     k, senses = A.shape[1], np.broadcast_to(sense, b.shape)
-    q = np.full(k, 1 / k) if prior is None else prior
-    equal = senses == "=="
-    arguments = [q[:, None], np.vstack([np.ones(k), A[equal]]), np.r_[1.0, b[equal]][:, None]]
-    if not equal.all():
-        sign = np.where(senses[~equal] == "<=", 1.0, -1.0)[:, None]
-        arguments += [sign * A[~equal], sign * b[~equal, None]]
-    return {
-        f"entropy-pooling {method}": partial(ep, *arguments, method=method)
-        for method in ("TNC", "L-BFGS-B")
-    }
+    q = (np.full(k, 1 / k) if prior is None else prior)[:, None]
+    order = np.argsort(senses != "==", kind="stable")
+    A, b, sign = A[order], b[order], np.where(senses[order] == ">=", -1.0, 1.0)
+    equalities = 1 + np.count_nonzero(senses == "==")
+
+    def call(method: str) -> Any:
+        rows = np.empty((len(A) + 1, k))
+        rows[0], centre = 1, A.mean(axis=1)
+        centred = np.subtract(A, centre[:, None], out=rows[1:])
+        factor = sign / np.sqrt(np.vecdot(centred, centred) / k)
+        centred *= factor[:, None]
+        targets = np.append(1, (b - centre) * factor)[:, None]
+        bounds = (rows[equalities:], targets[equalities:]) if equalities < len(rows) else ()
+        return ep(q, rows[:equalities], targets[:equalities], *bounds, method=method)
+
+    return {f"entropy-pooling {method}": partial(call, method) for method in ("TNC", "L-BFGS-B")}
 
 
 def _ebal(A: np.ndarray, b: np.ndarray, prior: np.ndarray | None) -> Callable[[], Any]:

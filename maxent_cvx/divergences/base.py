@@ -107,7 +107,10 @@ class Divergence(ABC):
 
     @abstractmethod
     def rebuilt(self, scores: Array, weights: Array, mean_score: Any) -> Rebuilt:
-        """The verifier's check of the form of w. It shares no step with `tilt`."""
+        """The verifier's check of the form of w. It shares no step with `tilt`.
+
+        ``scores`` is ``A'y``, and may be overwritten. ``mean_score`` is ``scores @ weights``.
+        """
 
     @abstractmethod
     def model(self, w: cp.Expression, scale: float | None) -> tuple[cp.Expression, list[Any]]:

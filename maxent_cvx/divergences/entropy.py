@@ -87,18 +87,23 @@ class RelativeEntropy(Divergence):
         return matrix.vector(sweep.exponents, self.log_prior, y=y) - (zeta + uniform)
 
     def rebuilt(self, scores: Array, weights: Array, mean_score: Any) -> Rebuilt:
-        exponent = self.log_q - scores
-        exponent -= (peak := np.asarray(exponent.max(axis=-1, keepdims=True)))
-        form = np.exp(exponent)
-        form /= (mass := np.asarray(form.sum(axis=-1, keepdims=True)))
-        form -= weights
-        zeta, value = (peak + np.log(mass))[..., 0], self._value(weights)
-        distance = np.asarray(abs(form).sum(axis=-1))
+        work = np.subtract(self._log_q, scores, out=scores)
+        work -= (peak := np.asarray(work.max(axis=-1, keepdims=True)))
+        work = np.exp(work, out=work)
+        work /= (mass := np.asarray(work.sum(axis=-1, keepdims=True)))
+        work -= weights
+        distance = np.asarray(np.abs(work, out=work).sum(axis=-1))
+        zeta, value = (peak + np.log(mass))[..., 0], self._value(weights, work)
         return Rebuilt(distance, self._excess(weights), value, value + mean_score + zeta, zeta)
 
-    def _value(self, weights: Array) -> Any:
-        logs = np.log(np.maximum(weights, _LEAST_FLOAT))
-        logs -= self.log_q if self.support is None else np.where(self.support, self.log_q, 0)
+    @property
+    def _log_q(self) -> Any:
+        return -math.log(self.k) if self.log_prior is None else self.log_prior
+
+    def _value(self, weights: Array, work: Array | None = None) -> Any:
+        logs = np.maximum(weights, _LEAST_FLOAT, out=work)
+        logs = np.log(logs, out=logs)
+        logs -= self._log_q if self.support is None else np.where(self.support, self.log_q, 0)
         logs *= weights
         return np.asarray(logs.sum(axis=-1))
 
@@ -175,9 +180,8 @@ class BoundedEntropy(RelativeEntropy):
 
         # Any zeta would be sound here, as it is only what the weights are compared with.
         j = np.argmax(np.minimum(weights - self.lower, self.upper - weights))
-        zeta = falling_root(
-            surplus, float(np.nan_to_num(exponent[j] - np.log(weights[j]), posinf=0, neginf=0))
-        )
+        guess = np.nan_to_num(exponent[j] - np.log(weights[j]), posinf=0, neginf=0)
+        zeta = falling_root(surplus, float(guess))
         value, least = self._value(weights), self._value(form) + scores @ form
         excess = np.abs(weights - np.clip(weights, self.lower, self.upper)).sum()
         return Rebuilt(

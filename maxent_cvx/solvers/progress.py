@@ -57,7 +57,8 @@ class Progress:
         self._blind += point.blind
         self._least_decrement = min(best, decrement)
         self._least_value = min(self._least_value, value)
-        near = point.residual <= max(tol, 1e3 * tol * (self.idle >= 2))
+        # The residual is in standard deviations, and the verifier's scale is a little less.
+        near = point.residual <= tol * (1e3 if self.idle >= 2 else 0.3)
         self.converged = near and point.undamped and decrement <= 10 * tol
         hidden = point.blind and self._blind > 2 and decrement < 0.1
         self.stuck = hidden or (decrement < 1e-3 and self.idle >= 3)
