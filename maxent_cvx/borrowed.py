@@ -67,8 +67,7 @@ def _fingerprint(rows: Any) -> Array:
 
 def _factors(positions: Any) -> Any:
     multiples = positions * _GOLDEN_RATIO
-    # They are small, so that finite entries seldom overflow their sum.
-    return (1 + multiples - np.floor(multiples)) * 2.0**-32
+    return 1 + multiples - np.floor(multiples)
 
 
 @lru_cache(maxsize=4)

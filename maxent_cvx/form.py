@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -177,25 +177,41 @@ def standard_form(
     hi = lo if (lo == hi).all() else hi
     borrowed = tuple((name, one) for name, given in constraints.items() for one in given.borrowed)
     form = Form(matrix, lo, hi, tuple(blocks), divergence, 1.0, extras, notes, index, borrowed)
-    return _in_safe_units(form) if matrix.can_centre and matrix.in_memory and parts else form
+    return _in_safe_units(form, parts) if parts else form
 
 
-def _in_safe_units(form: Form) -> Form:
-    sample = form.matrix.columns(slice(None, None, form.matrix.k // 32 + 1))
-    size = np.abs(sample).max(axis=1)
+def _in_safe_units(form: Form, parts: Sequence[Constraint]) -> Form:
+    """Rescale the hard rows of extreme size that are dense and in memory. Refuse other such."""
+    matrix = form.matrix
+    size = np.concatenate([_rough_size(part) for part in parts])
     if 1 / _SAFE_SIZE < size.min() and size.max() < _SAFE_SIZE:
         return form
     target = np.minimum(np.abs(form.lo), np.abs(form.hi))
     if not _extreme(np.where(size > 0, size, target)).any():
         return form
-    size = np.abs(form.matrix.extremes(None)).max(axis=0)
+    size = np.abs(matrix.extremes(None)).max(axis=0)
+    scalable = form.exact & (matrix.can_centre and matrix.in_memory)
+    if (refused := _extreme(size) & ~scalable).any():
+        row = refused.argmax()
+        raise ValueError(
+            f"The values of {form.labels[row]!r} have a size of {size[row]:.3g}. Soft, sparse and "
+            "Dask rows must lie between 1e-100 and 1e100: state it in other units."
+        )
     size = np.where(size > 0, size, target)
-    extreme = form.exact & _extreme(size)
-    if not extreme.any():
+    if not (extreme := scalable & _extreme(size)).any():
         return form
     unit = np.ldexp(1.0, np.clip(-np.frexp(size)[1] * extreme, -1000, 1000))
-    matrix = form.matrix.transformed(np.diag(unit))
+    matrix = matrix.transformed(np.diag(unit))
     return replace(form, matrix=matrix, lo=form.lo * unit, hi=form.hi * unit, unit=unit)
+
+
+def _rough_size(constraint: Constraint) -> Array:
+    """The size of each row's entries, from a few of them or from a sweep that has been made."""
+    rows = constraint.rows
+    if isinstance(rows, np.ndarray):
+        return np.asarray(np.abs(rows[:, :: rows.shape[1] // 32 + 1], dtype=float).max(axis=1))
+    known = [one for one in constraint.borrowed if one.rows is rows]
+    return np.asarray(np.abs((known[0] if known else Borrowed(rows)).sums[0]))
 
 
 def _extreme(size: Array) -> Mask:
