@@ -74,7 +74,7 @@ class RowSpace:
         spread = leeway[:, None] ** 2 * null
         system = null.T @ spread
         size = np.sqrt(system.diagonal()) + 1e-150
-        scaled = system / size / size[:, None] + EPS * np.eye(size.size)
+        scaled = system / size / size[:, None] + CONSTANT * size.size * np.eye(size.size)
         change = spread @ (np.linalg.solve(scaled, rhs @ null / size) / size)
         return change if (np.abs(change) <= leeway).all() else None
 

@@ -146,6 +146,9 @@ def iterates(
         blind = damped > 0.1 * expected and damping < 1e3 * least
         enough = {Curvature.APPLIED: 0.0, Curvature.FORMED: least, Curvature.FACTORED: 1e-15}[kind]
         settled = bool(step.settled)
+        if kind is Curvature.FACTORED and damping <= enough and residual <= tol:
+            # A long step along exactly redundant rows leaves the weights where they are.
+            decrement = float(np.linalg.norm(hessian.root @ direction))
         yield Iterate(
             form, y, tilt, hessian, direction, decrement, residual, blind, settled,
             settled and damping <= enough,

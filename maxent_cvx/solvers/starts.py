@@ -90,8 +90,9 @@ def for_far_targets(point: Iterate, terms: Terms) -> Array | None:
     form, variance = point.form, point.hessian.diagonal()
     low, high = form.room(point.tilt.mean)
     far = outside(low, high) ** 2 > _FAR**2 * variance
-    if terms.couplings or terms.custom or not (far := far & ~form.hard).any():
+    if terms.couplings or not (far := far & ~form.hard & ~terms.custom_rows).any():
         return None
+    terms = Terms([block for block in form.blocks if block not in terms.custom], form.lo, form.hi)
     metric = variance + terms.quadratic_diagonal + 1e-280
     y = terms.prox(point.y, np.where(far, low, -np.inf), np.where(far, high, np.inf), metric).point
     # A multiplier that would collapse the weights is better approached in steps.
@@ -112,7 +113,7 @@ def toward_edges(point: Iterate, terms: Terms, ranges: tuple[Array, Array]) -> A
     bound = np.where(y, binding(y, form.lo, form.hi), np.clip(centre + mean, form.lo, form.hi))
     fall = np.log(share / (bound - edge))
     rare = (share * share < _RARE * variance) & (np.abs(fall) > 1) & np.isfinite(fall)
-    rare &= terms.quadratic_diagonal == 0
+    rare &= (terms.quadratic_diagonal == 0) & ~(terms.custom_rows & form.hard)
     if not rare.any():
         return None
     move = np.where(rare, fall * share / variance, 0.0)

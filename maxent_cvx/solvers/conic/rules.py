@@ -9,6 +9,9 @@ import cvxpy as cp
 import numpy as np
 from cvxpy.constraints import Equality, Inequality
 
+# A conic solver's absolute tolerance of 1e-8 is a tenth of the certificate's in this unit.
+_TINY_UNIT = 1e-3
+
 
 class Rules:
     """The constraints on a fresh variable ``v``. ``by_name`` has them as they were written.
@@ -23,7 +26,7 @@ class Rules:
         self.v = cp.Variable(k, name="v")
         self.by_name = {name: rule(self.v) for name, rule in functions.items()}
         self.constraints = [
-            self._rescaled(one) if rescale and self._is_plain(one) else one
+            self._rescaled(one) if rescale and _is_comparison(one) else one
             for group in self.by_name.values()
             for one in group
         ]
@@ -37,21 +40,19 @@ class Rules:
         """The largest miss at the value of ``v``, worked out without a solver where possible."""
         self.v.value = np.maximum(self.v.value, 1e-300)
         with np.errstate(all="ignore"):
-            misses = [np.max(one.violation()) for one in self.constraints if self._is_plain(one)]
+            misses = [np.max(one.violation()) for one in self.constraints if _is_comparison(one)]
         return float(np.max([0.0, *misses]))
-
-    def _is_plain(self, constraint: cp.Constraint) -> bool:
-        """Whether it is a comparison whose value the weights alone decide."""
-        comparison = isinstance(constraint, Equality | Inequality)
-        return comparison and all(variable is self.v for variable in constraint.variables())
 
     def _rescaled(self, constraint: cp.Constraint) -> cp.Constraint:
         miss, k, values = constraint.expr, self.v.size, []
+        others = [variable for variable in miss.variables() if variable is not self.v]
+        at_zero = {id(variable): cp.Constant(np.zeros(variable.shape)) for variable in others}
+        probed = miss.tree_copy(at_zero)
         # The probes differ in their sums, so that a constraint on the sum varies too.
         for probe in np.ones(k), *np.random.default_rng(0).uniform(1, 3, (3, k)):
             self.v.value = probe / k
             with np.errstate(all="ignore"):
-                values.append(np.asarray(miss.value, dtype=float))
+                values.append(np.asarray(probed.value, dtype=float))
         self.v.value = None
         if not np.isfinite(values).all():
             return constraint
@@ -60,5 +61,13 @@ class Rules:
             # A curved function may be far steeper at the probes than at the answer.
             limits = [np.abs(side.value).min() for side in constraint.args if side.is_constant()]
             size = min(size.max(), max([1.0, *limits]))
+        if others:
+            # Those variables may be far larger than this, so only a tiny unit is changed.
+            size = np.maximum(size, np.abs(values[0]))
+            size = np.where(size < _TINY_UNIT, size, 1)
         miss = cp.multiply(1 / np.where(size > 0, size, 1), miss)
         return miss == 0 if isinstance(constraint, Equality) else miss <= 0
+
+
+def _is_comparison(constraint: cp.Constraint) -> bool:
+    return isinstance(constraint, Equality | Inequality)
