@@ -124,7 +124,7 @@ class Ellipsoid(Tolerance):
             x, inverse, sides = least_in_box(system, least, most, sides)
             normal = inverse @ (correlation @ x)
             fall = normal @ (stiffness * x)
-            return x @ correlation @ x / 2, fall, (x, inverse, normal, fall)
+            return float(x @ correlation @ x) / 2, fall, (x, inverse, normal, fall)
 
         above = self.sigma(np.abs(np.clip(0, least, most)) * unit / metric)
         sigma, (x, inverse, normal, fall) = _multiplier(shrunk, self.radius, above)

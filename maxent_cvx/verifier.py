@@ -15,6 +15,7 @@ import numpy as np
 
 from . import farkas
 from .certificate import FIGURES, Certificate
+from .distortions import Norm
 from .form import Block, Form, outside
 from .inputs import Array
 from .kernels.matrix import Matrix
@@ -176,7 +177,9 @@ def _row_figures(
     conjugate = allowed * binding(allowed, low, high) + y * terms.quadratic_times(y) / 2
     figures["gap"].append(_largest(exact * conjugate / (1 + np.abs(y) * scale)))
     total = 0.0
-    for block in (block for block in form.blocks if block.distortion):
+    for block in form.blocks:
+        if (distortion := block.distortion) is None:
+            continue
         rows = np.s_[..., block.rows]
         gap, slack = conjugate[rows].sum(axis=-1), tol * scale[rows]
         if block in prox.conic:
@@ -190,11 +193,11 @@ def _row_figures(
         else:
             # A large sigma must not turn a miss that passes as zero into a large charge.
             met = np.where(np.abs(miss[rows]) <= slack, miss[rows], 0)
-            value = block.distortion.least(met - high[rows], met - low[rows])
+            value = distortion.least(met - high[rows], met - low[rows])
             charge = (block.sigma * np.asarray(value)[..., None])[..., 0]
             gap = gap + charge
-            if hasattr(block.distortion, "dual_norm"):
-                length = block.distortion.dual_norm(y[rows] / block.sigma)
+            if isinstance(distortion, Norm):
+                length = distortion.dual_norm(y[rows] / block.sigma)
                 figures["dual_norm"].append(length - 1)
         figures["gap"].append(abs(gap) / (1 + _pull(y[rows], scale[rows]) + abs(charge)))
         total = total + charge

@@ -88,7 +88,9 @@ def power(s: Array, z: Array, exponents: Array) -> Equations:
     return residual, in_s, in_z
 
 
-def _smooth(s: Array, z: Array, normal: Array, tangent: Array, curvature: Array, dual: Mask) -> Equations:
+def _smooth(
+    s: Array, z: Array, normal: Array, tangent: Array, curvature: Array, dual: Mask
+) -> Equations:
     """z is a multiple of the surface's normal, and zero inside it. At the tip, it is any
     point of the dual cone, and ``dual`` is whether it is one.
 

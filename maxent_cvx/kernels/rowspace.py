@@ -117,7 +117,7 @@ def of_root(root: Array, magnitude: Array) -> RowSpace:
         np.sqrt(covariance.diagonal()),
         magnitude,
         lambda basis: root.T @ (root @ basis),
-        lambda basis: np.linalg.qr(root @ basis, mode="r"),
+        lambda basis: np.asarray(np.linalg.qr(root @ basis, mode="r")),
     )
 
 

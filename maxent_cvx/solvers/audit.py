@@ -32,23 +32,24 @@ def audit(form: Form, weights: Array, y: Array | None, tol: float) -> Certificat
         from .conic.route import audit_with_extras
 
         return audit_with_extras(form, weights, y, tol)
-    given = None if y is None else certify(form, weights, y, tol)
-    if given is not None and not given.ok and weights.all():
-        return given.certificate
+    attempts = [] if y is None else [certify(form, weights, y, tol).certificate]
+    if attempts and not attempts[0].ok and weights.all():
+        return attempts[0]
     best = _solved(form, min(tol, DEFAULT_TOL), y)
-    rays = () if best is None else best.rays
-    attempts = [] if y is None else [certify(form, weights, y, tol, rays) if rays else given]
+    at_best = None
     if best is not None:
-        own = certify(form, weights, best.y / form.unit, tol, rays)
-        attempts += [own] * (y is None)
-    if y is None and not (attempts and attempts[0].ok):
-        attempts.append(certify(form, weights, _matching(form, weights), tol))
+        at_best = certify(form, weights, best.y / form.unit, tol, best.rays).certificate
+    if y is None and at_best is not None:
+        attempts.append(at_best)
+    elif y is not None and best is not None and best.rays:
+        attempts.append(certify(form, weights, y, tol, best.rays).certificate)
+    if y is None and (at_best is None or not at_best.ok):
+        attempts.append(certify(form, weights, _matching(form, weights), tol).certificate)
     # Of two failures, the one that fits the form says more about what is wrong.
-    certificates = [attempt.certificate for attempt in attempts if attempt]
-    certificate = min(certificates, key=lambda one: (not one.ok, one.exponential_form))
-    if certificate.ok and best is not None:
-        if not own.certificate.exponential_form <= max(AGREEMENT * tol, _SOLVER_ACCURACY):
-            return own.certificate
+    certificate = min(attempts, key=lambda one: (not one.ok, one.exponential_form))
+    if certificate.ok and at_best is not None:
+        if not at_best.exponential_form <= max(AGREEMENT * tol, _SOLVER_ACCURACY):
+            return at_best
     return certificate
 
 

@@ -71,21 +71,30 @@ def solve(
 ) -> Solution:
     """Solve by Newton's method from ``start``, which is in the form's units."""
     options = options or Options()
+
+    def refute(part: Form) -> Array | None:
+        try:
+            found = _Run(part, tol, Options(100)).finish(None)
+        except ConvergenceError:
+            deadline.check()
+            return None
+        return None if isinstance(found, Solution) else found
+
     # Trial points overflow freely; the line search and the certificate reject what they give.
     big = form.matrix.entries * form.matrix.m > 200_000
     with np.errstate(all="ignore"), serial_blas() if big else nullcontext():
-        outcome = _Run(form, tol, options, watch).finish(start)
+        try:
+            outcome = _Run(form, tol, options, watch).finish(start)
+        except ConvergenceError as error:
+            # Soft rows can keep the iterates from showing that the hard ones clash.
+            hard = form.hard
+            if isinstance(error, OutOfTime) or hard.all() or not hard.any():
+                raise
+            if (ray := refute(form.keeping(hard))) is None:
+                raise
+            outcome = ray
         if isinstance(outcome, Solution):
             return outcome
-
-        def refute(part: Form) -> Array | None:
-            try:
-                found = _Run(part, tol, Options(100)).finish(None)
-            except ConvergenceError:
-                deadline.check()
-                return None
-            return None if isinstance(found, Solution) else found
-
         raise conflicts.explain(form, outcome, refute)
 
 
@@ -116,7 +125,7 @@ class _Run:
                 late = self._failure("reached its time_limit", OutOfTime)
             except OutOfTime:
                 # A large matrix refuses the sweeps that would judge the last iterate.
-                late.y = self.point and self.point.y * self.form.unit
+                late.y = None if self.point is None else self.point.y * self.form.unit
                 late.details["iterations"] = self.steps
             raise late from None
 
@@ -166,7 +175,7 @@ class _Run:
                 # Worse than y = 0: a sample that missed a heavy tail, or a poor warm start.
                 self.steps += 1
                 return self.form, np.zeros_like(y)
-            if self.steps == 0 and point.decrement > 10 and not y.any():
+            if point.y is y and point.decrement > 10 and not y.any():
                 if (start := starts.for_far_targets(point, self.terms)) is not None:
                     self.steps += 1
                     return point.form, start
@@ -257,7 +266,7 @@ class _Run:
 
     def _hidden_face(self, point: Iterate, verdict: Verdict) -> Proof | None:
         """Tell a true solution from a boundary target that y has merely come very near."""
-        if not point.y.any() or verdict.weights.min() > self.hull.LIGHT:
+        if not point.y.any() or verdict.weights.min() > Hull.LIGHT:
             return None
         if isinstance(point.hessian, np.ndarray):
             spread = np.sqrt(point.hessian.diagonal())

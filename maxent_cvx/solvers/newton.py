@@ -12,7 +12,7 @@ import numpy as np
 
 from ..divergences import Tilt
 from ..form import Form, outside
-from ..inputs import EPS, Array, Mask
+from ..inputs import Array, Mask
 from ..kernels import curvature, rowspace, sweep
 from ..kernels.matrix import Matrix
 from ..terms import Terms

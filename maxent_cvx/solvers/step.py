@@ -24,6 +24,8 @@ _MOST_SEARCHES = 40
 _FAR = 1e4
 # The squared relative rounding of a proximal map, in NumPy and through a cone program.
 _NOISE, _CONE_NOISE = (16 * EPS) ** 2, 1e-12**2
+# A change in the weights that is far below any tol that the rounding of y lets them meet.
+_NO_MOVE = 1e-11
 _SLOPE_ROUNDING = 64 * EPS
 # From this many rows, leaving out those that cannot move is worth the indexing.
 _MANY_ROWS = 50
@@ -47,7 +49,12 @@ def newton_step(
     terms: Terms, hessian: Hessian, y: Array, low: Array, high: Array, accuracy: float = 1e-6
 ) -> Step:
     """The step from ``y``, given a positive definite Hessian and the bounds less the moments."""
-    if terms.only_bounds and y.ndim == 1 and y.size < _MANY_ROWS and isinstance(hessian, np.ndarray):
+    if (
+        terms.only_bounds
+        and y.ndim == 1
+        and y.size < _MANY_ROWS
+        and isinstance(hessian, np.ndarray)
+    ):
         if step := _step_within_bounds(terms, hessian, y, low, high):
             return step
     model = _with_quadratics(terms, hessian)
@@ -60,7 +67,9 @@ def newton_step(
         if model is hessian and isinstance(model, np.ndarray):
             return Step(direction, -low)
     elif isinstance(model, MatrixFree):
-        direction, settled = _fista(terms, model, y, model_low, model_high, accuracy, model.budget())
+        direction, settled = _fista(
+            terms, model, y, model_low, model_high, accuracy, model.budget()
+        )
     else:
         direction, settled = _Model(terms, model, y, model_low, model_high, accuracy).minimise()
     fall = times(hessian, direction)
@@ -216,7 +225,7 @@ class _Model:
         # A pull that looks negligible may, along nearly dependent rows, still lead far.
         move = self._newton(prox)
         whole = d @ (self.hessian @ d)
-        return move @ (self.hessian @ move) <= self.accuracy**2 * whole + _NOISE
+        return move @ (self.hessian @ move) <= self.accuracy**2 * whole + _NO_MOVE**2
 
     def _newton(self, prox: Prox) -> Array:
         """Solve ``(I - J + J H) move = T(x) - x``, in coordinates where the metric is I."""
