@@ -73,7 +73,7 @@ def _onto_diamond(size: Array, metric: Array) -> tuple[Array, Array, Array]:
     give = alive / metric
     x = alive * size - price * give
     # Far from the ball the subtraction cancels, so put the sum back on 1.
-    x -= (x.sum(axis=-1, keepdims=True) - 1) * give / give.sum(axis=-1, keepdims=True)
+    x -= (x.sum(axis=-1, keepdims=True) - 1) * (give / give.sum(axis=-1, keepdims=True))
     return np.maximum(x, 0), alive * 1.0, alive * 1.0
 
 

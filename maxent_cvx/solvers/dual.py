@@ -157,8 +157,7 @@ class _Run:
             elif self.doubts_faces:
                 raise self._failure("found the targets too near the edge to judge")
             else:
-                # Rounding hid a tiny share that the targets need, so go back to all outcomes.
-                self.form, self.faces, self.doubts_faces = self.stated, [], True
+                self._doubt_faces()
             del self.hull
             form, y = self.form, np.zeros_like(y)
 
@@ -284,9 +283,26 @@ class _Run:
         assert proof.emptied is not None
         divergence = self.form.divergence.without(proof.emptied)
         if divergence is None:
-            raise conflicts.worded(self.form, proof.ray, on_boundary=True)
+            face = self.form.divergence.for_feasibility().without(proof.emptied)
+            assert face is not None
+            needed = Hull(replace(self.form, divergence=face), sweep.DIAGONAL).single_rows()
+            if self.doubts_faces or not needed or needed.emptied is not None:
+                raise conflicts.worded(self.form, proof.ray, on_boundary=True)
+            return self._doubt_faces()
         self.form = replace(self.form, divergence=divergence)
         self.faces.append(proof.ray)
+
+    def _doubt_faces(self) -> None:
+        """Go back to all the outcomes, because rounding hid a tiny share that some row needs.
+
+        A target that was rounded onto the end of its row is given that rounding as room.
+        """
+        form, pressed = self.stated, Hull(self.stated, sweep.DIAGONAL).pressed * self.stated.exact
+        room = 4 * farkas.ROUNDING
+        lo = np.where(pressed < 0, form.lo - room * np.abs(form.lo), form.lo)
+        hi = np.where(pressed > 0, form.hi + room * np.abs(form.hi), form.hi)
+        self.form, self.terms = replace(form, lo=lo, hi=hi), Terms(form.blocks, lo, hi)
+        self.faces, self.doubts_faces = [], True
 
     def _lifted(self, ray: Array) -> Array | None:
         """Extend a ray that works on a face to all outcomes, by adding the rays that cut it out."""
