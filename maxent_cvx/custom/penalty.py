@@ -147,8 +147,11 @@ class CustomPenalty:
             [epigraph.b, high[self._equal], high[self._upper], -low[self._lower], limit]
         )
         p, q, cold = p / cost, q / cost, start is None
-        if start is None and (start := program.interior_point(p, q, b)) is None:
-            return None
+        if start is None:
+            # A penalty far past its exact threshold has the same solution as a milder one.
+            milder = np.append(q[:m], np.minimum(q[m:], _UNIT_RANGE**2))
+            if (start := program.interior_point(p, milder, b)) is None:
+                return None
         point = program.refined(p, q, b, start)
         e, u = point.x[:m], point.x[m : 2 * m]
         largest = np.abs(u).max()
