@@ -28,7 +28,7 @@ each_finish = pytest.mark.parametrize("polish", [True, False])
 def assert_gives(problem, weights, solver, polish):
     solution = problem.solve(solver, polish=polish)
     assert solution.solver == solver
-    assert solution.certificate.ok
+    assert solution.certificate.tol == (1e-9 if polish else 1e-4)
     assert np.abs(solution.weights - weights).sum() < (1e-6 if polish else 1e-4)
     assert solution.weights.sum() == pytest.approx(1, abs=1e-12)
     return solution

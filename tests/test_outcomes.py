@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import maxent_cvx as mx
 from benchmarks import data
+from maxent_cvx.solvers import starts
 
 X = np.array([0.0, 1.0, 2.0])
 SOLVERS = ["NEWTON", "CLARABEL"]
@@ -82,10 +83,20 @@ def test_a_large_sigma_outside_the_hull_finds_the_nearest_point():
 
 @pytest.mark.parametrize("inequalities", [False, True])
 @pytest.mark.parametrize(("k", "order"), [(20_000, "C"), (120_000, "C"), (120_000, "F")])
-def test_large_problems_start_from_a_sample_and_still_agree(k, order, inequalities):
+def test_large_problems_start_from_a_sample_and_still_agree(monkeypatch, k, order, inequalities):
+    found, from_sample = [], starts.from_sample
+
+    def recorded(*arguments):
+        found.append(from_sample(*arguments))
+        return found[-1]
+
+    monkeypatch.setattr(starts, "from_sample", recorded)
     case = data.planted(k, 8, seed=3, order=order, tilt="strong", inequalities=inequalities)
     solution = mx.Problem.from_arrays(case.A, case.b, case.prior, case.sense).solve()
     assert case.residual(solution.weights) < 1e-8
+    [(_, start, _)] = found
+    # The sample's multipliers give scores much nearer the answer than zero does.
+    assert np.std((start - solution.y) @ case.A) < np.std(solution.y @ case.A) / 2
 
 
 def test_a_category_that_the_sample_misses():
