@@ -1,0 +1,19 @@
+"""Random problems with planted answers: none may come back wrong."""
+
+from collections import defaultdict
+
+from support import planted
+
+CASES = 300
+UNSOLVED = ("timeout", "ConvergenceError", "ConvergenceError (infeasible)")
+
+
+def test_no_wrong_answer_no_false_infeasibility_and_no_other_exception():
+    found = defaultdict(list)
+    for case in planted.cases(seed=9, count=CASES):
+        outcome, detail = planted.judge(case)
+        found[outcome].append(f"{case}: {detail}")
+    unsolved = [case for outcome in UNSOLVED for case in found.pop(outcome, [])]
+    assert not {key: found[key] for key in found.keys() - {"right", "ill-conditioned"}}
+    # A solver that always gave up would pass the check above.
+    assert len(unsolved) <= CASES // 100, unsolved
