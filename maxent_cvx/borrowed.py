@@ -11,9 +11,6 @@ import numpy as np
 from .inputs import BLOCK_ENTRIES, EPS, Array, frozen, is_dask, is_sparse
 from .threads import fold, product
 
-# Multiples of this never repeat, modulo one, so no two outcomes count alike.
-_GOLDEN_RATIO = (1 + 5**0.5) / 2
-
 
 class DataChanged(ValueError):
     """The caller has edited a table since a problem was stated on it."""
@@ -50,14 +47,14 @@ def _fingerprint(rows: Any) -> Array:
     m, k = rows.shape
     with np.errstate(all="ignore"):
         if is_sparse(rows):
-            return np.asarray(rows @ _factors(np.arange(k)))[None]
+            return np.asarray(rows @ _factors.__wrapped__(k))[None]
         if is_dask(rows):
             import dask.array as da
 
-            factors = _factors(da.arange(k, chunks=rows.chunks[1:]))
+            factors = da.random.default_rng(0).uniform(1, 2, k, chunks=rows.chunks[1:])
             return np.asarray((rows * factors).sum(axis=1))[None]
         # On our own threads: BLAS's would go on spinning, and slow the sweeps that follow.
-        factors = _first_factors(width := max(2 * BLOCK_ENTRIES // m, 1024))
+        factors = _factors(width := max(2 * BLOCK_ENTRIES // m, 1024))
 
         def sums(j: int) -> list[Array]:
             return [product(np.asarray(rows[:, j : j + width], float), factors[: k - j])]
@@ -65,11 +62,7 @@ def _fingerprint(rows: Any) -> Array:
         return np.array(fold(sums, range(0, k, width), add))
 
 
-def _factors(positions: Any) -> Any:
-    multiples = positions * _GOLDEN_RATIO
-    return 1 + multiples - np.floor(multiples)
-
-
 @lru_cache(maxsize=4)
-def _first_factors(count: int) -> Array:
-    return np.asarray(frozen(_factors(np.arange(count))))
+def _factors(count: int) -> Array:
+    """Random, so that no pattern of edits cancels, and always the same."""
+    return np.asarray(frozen(np.random.default_rng(0).uniform(1, 2, count)))

@@ -6,10 +6,8 @@ import copy
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from types import CellType, CodeType, FunctionType, GeneratorType
+from types import CellType, CodeType, FunctionType, GeneratorType, ModuleType
 from typing import Any
-
-import numpy as np
 
 
 class StatedRule:
@@ -34,7 +32,7 @@ class StatedRule:
 
 
 def snapshot(value: Any, seen: dict[int, Any] | None = None) -> Any:
-    """A function cut off from later changes to the names and the arrays that it reads.
+    """A function cut off from later changes to the names and the objects that it reads.
 
     This holds one until the number of outcomes is known, and so it can be called.
     """
@@ -48,11 +46,18 @@ def snapshot(value: Any, seen: dict[int, Any] | None = None) -> Any:
     if isinstance(value, partial):
         function, arguments, named = snapshot((value.func, value.args, value.keywords), seen)
         return partial(function, *arguments, **named)
-    if isinstance(value, np.ndarray) or hasattr(type(value), "iloc"):
-        return value.copy()
-    if not isinstance(value, FunctionType) or value.__globals__ is not seen.setdefault(
-        0, value.__globals__
-    ):
+    if isinstance(value, ModuleType) or type(value).__module__.startswith("cvxpy."):
+        return value
+    if not isinstance(value, FunctionType):
+        try:
+            return copy.deepcopy(value)
+        except TypeError as error:
+            raise ValueError(
+                f"A function of w reads a {type(value).__name__}, which cannot be copied. State a "
+                "prior or a moment first, so that the function can be called at once."
+            ) from error
+    # Functions from other modules do not read the caller's loop variables.
+    if value.__globals__ is not seen.setdefault(0, value.__globals__):
         return value
     names, cells = dict(value.__globals__), tuple(CellType() for _ in value.__closure__ or ())
     twin = FunctionType(value.__code__, names, None, snapshot(value.__defaults__, seen), cells)

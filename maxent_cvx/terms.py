@@ -39,6 +39,14 @@ class Prox(NamedTuple):
     squares: list[tuple[slice, Array]]
     conic: dict[Block, ConicProx]
 
+    @property
+    def rounded(self) -> Mask:
+        """The rows whose move is the difference of two points, and so has their rounding."""
+        rounded = self.slope < 1
+        for rows, _, bend in self.bends:
+            rounded[..., rows] |= bend != 0
+        return rounded
+
     def jacobian(self) -> Array:
         """The Jacobian of one problem, as a matrix."""
         matrix = np.diag(self.slope)

@@ -235,9 +235,8 @@ def _custom(
     distance = _largest(shift / slack)
     if block.radius is None:
         return sigma * (value if distance <= 1 else actual), gap, 0.0
-    allowance = np.abs(y + found.move) @ slack / (sigma or np.inf) + 10 * _CONIC_ROUNDING * abs(
-        value
-    )
+    fall = np.abs(y + found.move) @ slack / (sigma or np.inf)
+    allowance = fall + 10 * _CONIC_ROUNDING * abs(value)
     excess = np.maximum(distance, (value - block.radius) / (allowance + _NO_SCALE))
     return 0.0, gap, 0.0 if actual <= block.radius else excess
 

@@ -171,7 +171,8 @@ class CustomPenalty:
             np.where(slack, np.nan, -unit * e),
             vectors * values @ vectors.T,
             unit * u,
-            block.sigma or max(point.z[-1], 0) * cost / epigraph.size,
+            block.sigma
+            or (point.z[-1] if point.z[-1] > max(point.s[-1], 0) else 0) * cost / epigraph.size,
             point.error if fits else max(point.error, _UNIT_RANGE * SOLVED),
         )
 

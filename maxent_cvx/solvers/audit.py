@@ -12,7 +12,6 @@ from ..certificate import DEFAULT_TOL, Certificate
 from ..errors import ConvergenceError, InfeasibleError
 from ..form import Block, Form
 from ..inputs import Array
-from ..solution import Solution
 from ..verifier import certify
 from . import dual
 
@@ -35,14 +34,20 @@ def audit(form: Form, weights: Array, y: Array | None, tol: float) -> Certificat
     attempts = [] if y is None else [certify(form, weights, y, tol).certificate]
     if attempts and not attempts[0].ok and weights.all():
         return attempts[0]
-    best = _solved(form, min(tol, DEFAULT_TOL), y)
+    try:
+        best = dual.solve(form, min(tol, DEFAULT_TOL), y)
+        best_y, rays = best.y, best.rays
+    except (InfeasibleError, ConvergenceError) as error:
+        # An iterate that fell short of tol still exposes weights that are far from it.
+        deadline.check()
+        best_y, rays = getattr(error, "y", None), ()
     at_best = None
-    if best is not None:
-        at_best = certify(form, weights, best.y / form.unit, tol, best.rays).certificate
+    if best_y is not None:
+        at_best = certify(form, weights, best_y / form.unit, tol, rays).certificate
     if y is None and at_best is not None:
         attempts.append(at_best)
-    elif y is not None and best is not None and best.rays:
-        attempts.append(certify(form, weights, y, tol, best.rays).certificate)
+    elif y is not None and rays:
+        attempts.append(certify(form, weights, y, tol, rays).certificate)
     if y is None and (at_best is None or not at_best.ok):
         attempts.append(certify(form, weights, _matching(form, weights), tol).certificate)
     # Of two failures, the one that fits the form says more about what is wrong.
@@ -53,17 +58,12 @@ def audit(form: Form, weights: Array, y: Array | None, tol: float) -> Certificat
     return certificate
 
 
-def _solved(form: Form, tol: float, start: Array | None = None) -> Solution | None:
-    with suppress(InfeasibleError, ConvergenceError):
-        return dual.solve(form, tol, start)
-    deadline.check()
-    return None
-
-
 def _matching(form: Form, weights: Array) -> Array:
     """The multipliers whose weights have the same moments as these."""
     sums = form.matrix.sums(np.maximum(weights, 0))
     moments, m = sums.first / (sums.mass or 1), form.lo.size
     exact = replace(form, lo=moments, hi=moments, blocks=(Block("moments", slice(0, m)),))
-    found = _solved(exact, DEFAULT_TOL)
-    return np.zeros(m) if found is None else found.y / form.unit
+    with suppress(InfeasibleError, ConvergenceError):
+        return dual.solve(exact).y / form.unit
+    deadline.check()
+    return np.zeros(m)

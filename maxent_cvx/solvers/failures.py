@@ -37,25 +37,24 @@ def unverified(
 
 
 def _advice(solver: str, verdict: Verdict, status: str) -> str:
-    form = verdict.form
-    custom = Terms(form.blocks, form.lo, form.hi).custom
-    for limit in ("max_iter", "time_limit"):
-        if solver == "NEWTON" and limit in status:
-            return f"Raise {limit}, and pass this error's y as start= to carry on."
-    if solver == "NEWTON" and "could not" in status and custom:
-        return (
-            "Clarabel could not solve a custom distortion's step. A radius must exceed the "
-            "distortion's least value: to allow no miss at all, make the constraint hard."
-        )
+    form, newton = verdict.form, solver == "NEWTON"
     # The rounding of y alone moves the log weights by this much.
     blur, blocks = EPS * np.abs(verdict.y) * verdict.scale, form.blocks
     blurred = blur.sum() > 0.1 * verdict.tol
+    if "time_limit" in status or (newton and "max_iter" in status and not (blurred or verdict.ok)):
+        limit = "time_limit" if "time_limit" in status else "max_iter"
+        return f"Raise {limit}, and pass this error's y as start= to carry on."
+    if newton and "could not" in status and Terms(blocks, form.lo, form.hi).custom:
+        return (
+            "Clarabel could not solve a custom distortion's step. Check that it is finite near the "
+            "targets, and that any radius exceeds its least value."
+        )
     if blurred and (largest := max(blocks, key=lambda block: blur[block.rows].sum())).sigma:
         return (
             f"The multipliers of {largest.name!r} are so large that rounding blurs w. Lower its "
             "sigma, or raise tol."
         )
-    if solver != "NEWTON":
+    if not newton:
         return "Try another solver, or pass tighter options to this one."
     if blurred or verdict.ok:
         return (

@@ -177,7 +177,7 @@ def iterates(
             hessian = curvature.secant_update(hessian, direction, tilt.mean - reached.mean)
         if kind is Curvature.FACTORED:
             least = min(max(_DAMPING_BY_RESIDUAL * residual, rowspace.CONSTANT**2), LEAST_DAMPING)
-        elif kind is Curvature.APPLIED and blind and residual > tol:
+        elif kind is Curvature.APPLIED and blind:
             least = Matrix.rounding
         if share < 0.1:
             # Enough damping to have cut this step to about ten times the length that worked.
@@ -196,10 +196,10 @@ def _pull_over_rounding(
     Products alone cannot show that no rows are nearly dependent. So without a formed Hessian, the
     misses must be so small that even such rows could not magnify them.
     """
-    stiffness = metric if terms.ridge is None else metric + terms.ridge
-    pull = stiffness * terms.prox(y, *terms.shifted(y, low, high), stiffness).move
-    size = np.sqrt(metric) + stiffness * np.abs(y)
-    return float(np.abs(pull / size).max()) / max(Matrix.rounding, 1e-5 * tol)
+    stiffness = metric + terms.quadratic_diagonal
+    prox = terms.prox(y, *terms.shifted(y, low, high), stiffness)
+    size = np.sqrt(metric) + np.abs(y) * np.where(prox.rounded, stiffness, terms.quadratic_diagonal)
+    return float(np.abs(stiffness * prox.move / size).max()) / max(Matrix.rounding, 1e-5 * tol)
 
 
 def _reconciled(

@@ -215,10 +215,8 @@ class _Model:
         return np.vecdot(move * self.metric, move)
 
     def _settled(self, d: Array, prox: Prox, before: Prox) -> Any:
-        left, kinked = self._length(prox.move), prox.slope < 1
-        for rows, _, bend in prox.bends:
-            kinked[..., rows] |= bend != 0
-        size = self.size + self._length(d) + self._length(prox.point * kinked)
+        left = self._length(prox.move)
+        size = self.size + self._length(d) + self._length(prox.point * prox.rounded)
         noise = (_CONE_NOISE if self.terms.custom else _NOISE) * size
         if not (isinstance(self.hessian, Factored) and np.isfinite(left)):
             return left <= 4 * self.accuracy**2 * self.opening + noise

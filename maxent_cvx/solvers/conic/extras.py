@@ -40,7 +40,7 @@ def charged(form: Form, pull: Array) -> Form:
 def certify_with_extras(form: Form, answer: Answer, tol: float, rays: tuple[Array, ...]) -> Verdict:
     """The verdict on weights and their duals."""
     (weights, y, pull), m = answer, answer.y.size
-    assert pull is not None
+    pull = np.zeros(weights.size) if pull is None else pull
     rules = Rules(form.extras, form.matrix.k)
     limit = max(_greatest(rules, pull), pull @ weights / (weights.sum() or 1))
     wider = [np.append(ray, 0.0) for ray in rays]

@@ -193,7 +193,7 @@ def _rays(form: Form, exact: Solution | None) -> tuple[Array, ...]:
 
 def verdict_on(form: Form, answer: Answer, tol: float, rays: tuple[Array, ...]) -> Verdict:
     """Judge a solver's own weights and duals."""
-    if answer.pull is None:
+    if not form.extras:
         return certify(form, answer.weights, answer.y, tol, rays)
     return extras.certify_with_extras(form, answer, tol, rays)
 
