@@ -23,6 +23,8 @@ LEAST_DAMPING = 1e-12
 # A factored Hessian needs none for that. This share of the residual keeps y below its inverse,
 # past which the rounding of y would blur the weights.
 _DAMPING_BY_RESIDUAL = 1e-8
+# With this, a step of 1e-8 leaves a pull of at most one rounding.
+_NO_DAMPING = 1e-15
 # Past this ratio of squared mean to variance, a row is centred again to save its digits.
 _OFF_CENTRE = 400.0
 _MOST_BACKTRACKS = 60
@@ -125,9 +127,13 @@ def iterates(
             own = terms.quadratic_diagonal
             metric = np.where(own > 0, np.minimum(metric, second + _OWN_CURVATURE * own), metric)
         ridge = metric * damping
+        # The damping below which no pull that matters can hide behind it.
+        enough = _NO_DAMPING if kind is Curvature.FACTORED else least
         if kind is Curvature.APPLIED:
             excess = _pull_over_rounding(terms, y, low, high, metric, tol)
             accuracy = min(0.1, max(residual**0.5, 1e-4, 0.1 / (excess or 1)))
+            # An inexact step hides as much as it leaves unsolved.
+            enough *= accuracy * excess < 0.2
             if excess <= 1:
                 yield Iterate(form, y, tilt, hessian, 0 * y, 0.0, 0.0, False, True, True)
         step = newton_step(terms, curvature.plus(hessian, ridge), y, low, high, accuracy)
@@ -144,7 +150,6 @@ def iterates(
         damped = float((direction * ridge) @ direction)
         residual = math.sqrt(np.maximum.reduce(step.fall * step.fall / metric))
         blind = damped > 0.1 * expected and damping < 1e3 * least
-        enough = {Curvature.APPLIED: 0.0, Curvature.FORMED: least, Curvature.FACTORED: 1e-15}[kind]
         settled = bool(step.settled)
         if kind is Curvature.FACTORED and damping <= enough and residual <= tol:
             # A long step along exactly redundant rows leaves the weights where they are.

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 
+from ..inputs import EPS
+from ..kernels.curvature import Factored
 from ..terms import Terms
 from .newton import Iterate
 
@@ -52,6 +54,9 @@ class Progress:
         value = 0.0 if falling else dual_value(point, self._terms)
         # Toward a tiny probability, each step takes only a constant share off the decrement.
         gaining = decrement < 0.7 * best or value < self._least_value - 1e-10 * (1 + abs(value))
+        if isinstance(point.hessian, Factored) and not falling:
+            # Past this, the rounding of y alone would fail the certificate.
+            gaining &= EPS * max(abs(point.y) * point.hessian.diagonal() ** 0.5) < 10 * tol
         self.idle = 0 if gaining else self.idle + 1
         self._slow += not falling
         self._blind += point.blind
