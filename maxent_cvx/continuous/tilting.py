@@ -1,0 +1,159 @@
+"""Solve on one set of nodes, keeping to multipliers whose density can be integrated."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from .. import deadline
+from ..certificate import DEFAULT_TOL, UNPOLISHED_TOL
+from ..errors import ConvergenceError, InfeasibleError
+from ..inputs import Array
+from ..solution import Solution, Status
+from . import failures
+from .discrete import Discrete, bounded_rows
+from .escapes import integrable, with_shortfalls
+from .integrand import Tilted
+from .layout import Layout
+from .tails import Tails
+
+# The default tolerance rises with the rounding in the features, but no further than this.
+LOOSEST_TOL = 1e-6
+# Past this many spreads, rounding in a sum of multipliers starts to shape the tail.
+_FARTHEST_TRUSTED = 1e9
+
+
+class Tilting:
+    """The best density so far, and what integrability has required of its multipliers."""
+
+    def __init__(self, layout: Layout, tol: float | None, settings: dict[str, Any]) -> None:
+        self.layout, m, polished = layout, layout.integrand.m, settings.get("polish", True)
+        self.given_tol = tol or (None if polished else UNPOLISHED_TOL)
+        self.tol = self.given_tol or DEFAULT_TOL
+        self.settings = {**settings, "tol": min(self.tol, DEFAULT_TOL) if polished else self.tol}
+        # Integrability fixes the signs of some multipliers, which opens one side of their rows.
+        self.bounds = layout.integrand.bounds.copy()
+        self.opened: dict[int, str] = {}
+        # Where several rows grow together, it lowers their targets instead.
+        self.shortfall, self.escaping = np.zeros(m), dict[int, str]()
+        self.density = Tilted(np.zeros(m), np.zeros(m), np.ones(m), 0.0)
+        self.start: Array | None = None
+        self.iterations = 0
+
+    def solve(self, nodes: Discrete) -> tuple[Solution, Tails]:
+        """Solve on the nodes, keeping to multipliers that are integrable if any will do."""
+        if self.shortfall.any() and (best := self._let_mass_escape(nodes)):
+            return best
+        self.shortfall, self.escaping = 0 * self.shortfall, {}
+        # On a box of ordinary size, the prior itself is as good a start as a bell.
+        fresh = self.start is None and np.abs(nodes.t).max() > 1
+        start = nodes.bell_start() if fresh else self.start
+        if start is self.density.y:
+            # From a start that new nodes overwhelm, the core would begin again at zero.
+            for row, sign in self.restraining_rows():
+                start = nodes.tamed_start(replace(self.density, y=start), row, sign)
+        found, self.density, tails = self._attempt(nodes, self.bounds, start)
+        if found.status is Status.BOUNDARY:
+            return found, tails
+        if not tails.falling and self._open_dominant_rows():
+            found, self.density, tails = self._attempt(nodes, self.bounds, self.density.y)
+        # A multiplier that should be zero is left at 1e-16, which is enough to diverge.
+        bounds, density, latest = self.bounds.copy(), self.density, tails
+        while not latest.falling and density.y.any():
+            pull = density.y * (self.layout.rays.table[:-1, latest.worst] - density.centre)
+            culprit = np.where(density.y != 0, pull, np.inf).argmin()
+            if abs(density.y[culprit]) * density.spread[culprit] > 1e-2 * (
+                np.abs(density.y) @ density.spread + 1e-3
+            ):
+                break
+            bounds[:, culprit] = -np.inf, np.inf
+            trial, density, latest = self._attempt(nodes, bounds, density.y)
+            if not nodes.judge(self.bounds, density, self.tol_for(density)).ok:
+                break
+            found, self.density, tails = trial, density, latest
+        return (not tails.falling and self._let_mass_escape(nodes)) or (found, tails)
+
+    def _let_mass_escape(self, nodes: Discrete) -> tuple[Solution, Tails] | None:
+        """The best solution that rows which grow together allow, if its density dies away."""
+        dominant = self.layout.rays.dominant(self.density.spread, bounded_rows(self.bounds))
+        shared = [(v, ray) for v, ray in dominant if np.count_nonzero(v) > 1]
+        if not shared:
+            return None
+        directions = np.unique([v for v, _ in shared], axis=0)
+        try:
+            found, shortfall = with_shortfalls(
+                nodes, self.bounds, directions, self.density.y, self.shortfall, self.settings
+            )
+        except (ConvergenceError, InfeasibleError):
+            deadline.check()
+            return None
+        y = integrable(found.y * bounded_rows(self.bounds), directions)
+        density = nodes.tilted(y, found.weights)
+        if not (tails := self._tails(density)).falling:
+            return None
+        self.density, self.shortfall = density, shortfall
+        self.escaping = {
+            row: self.layout.rays.towards(ray)
+            for v, ray in shared
+            for row in np.flatnonzero(v * shortfall).tolist()
+        }
+        return found, tails
+
+    def _attempt(
+        self, nodes: Discrete, bounds: Array, start: Array | None
+    ) -> tuple[Solution, Tilted, Tails]:
+        found = nodes.solve(bounds, start, self.settings)
+        density = nodes.tilted(found.y * bounded_rows(bounds), found.weights)
+        self.iterations += found.iterations
+        return found, density, self._tails(density)
+
+    def _tails(self, density: Tilted) -> Tails:
+        optional = ~bounded_rows(self.bounds)
+        return Tails(self.layout.rays, density, self.layout.region.window, optional, self.tol / 1e3)
+
+    def _open_dominant_rows(self) -> bool:
+        """Drop each bound whose multiplier would have a sign that makes the integral diverge."""
+        changed = False
+        while True:
+            bounded, before = bounded_rows(self.bounds), self.bounds.copy()
+            for direction, ray in self.layout.rays.dominant(self.density.spread, bounded):
+                row, *others = np.flatnonzero(direction).tolist()
+                if not others:
+                    self.bounds[int(direction[row] < 0), row] = -direction[row] * np.inf
+                    self.opened.setdefault(row, self.layout.rays.towards(ray))
+            if np.array_equal(before, self.bounds):
+                return changed
+            changed = True
+
+    def restraining_rows(self) -> list[tuple[int, float]]:
+        """The dominant rows that are still bounded, each with the sign of its multiplier."""
+        low, high = np.isfinite(self.bounds)
+        return [(row, 1.0 if high[row] else -1.0) for row in self.opened if low[row] or high[row]]
+
+    def tol_for(self, density: Tilted) -> float:
+        """The tolerance to which this density is held."""
+        return self.given_tol or min(max(DEFAULT_TOL, density.noise), LOOSEST_TOL)
+
+    def refuse_if_unattained(self, nodes: Discrete, tails: Tails, tol: float) -> None:
+        """Raise if this is the best density that can be integrated, and it misses a target."""
+        density, towards = self.density, self.opened | self.escaping
+        if not towards or not nodes.judge(self.bounds - self.shortfall, density, tol).ok:
+            return
+        weights = nodes.weights(density)
+        moments, (low, high) = nodes.table[:-1] @ weights, self.layout.integrand.bounds
+        misses = np.abs(moments - np.clip(moments, low, high)) / density.spread
+        if self.escaping:
+            # A tail so heavy that only rounding in y ends it could have made up the shortfall.
+            sizes = np.abs(density.evaluate(nodes.table)[1][list(self.escaping)]).max(axis=0)
+            doubt = 1e3 * weights @ (sizes * (sizes > _FARTHEST_TRUSTED))
+            misses[:] = np.abs(self.shortfall / density.spread).max() - doubt
+        misses[tails.endless] = np.inf
+        row = min(self.escaping or [max(towards, key=misses.__getitem__)])
+        if misses[row] > 100 * tol:
+            moment = np.round(moments[row] / density.spread[row], 7) * density.spread[row] + 0.0
+            rows = sorted(self.escaping) or [row]
+            raise failures.unattained(
+                self.layout.integrand, rows, towards[row], None if tails.endless[row] else moment
+            )
