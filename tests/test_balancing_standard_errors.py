@@ -5,6 +5,8 @@ import pytest
 import statsmodels.api as sm
 
 import maxent_cvx as mx
+from maxent_cvx.balance.regression import Regression
+from maxent_cvx.balance.sandwich import _without_each_cluster
 
 DRAWS = 400
 NOMINAL = pytest.approx(0.95, abs=3 * np.sqrt(0.95 * 0.05 / DRAWS))
@@ -155,3 +157,17 @@ def test_intervals_cover_when_few_rows_carry_the_weight(design):
 def test_one_treated_cluster_gives_no_standard_error():
     data = sample(np.random.default_rng(8), 100)
     assert np.isnan(effect(data, "ATT", cluster=np.where(data["treat"], -1, np.arange(100))).se)
+
+
+def test_light_and_heavy_clusters_are_held_out_as_by_refitting():
+    rng = np.random.default_rng(0)
+    values, outcome = rng.normal(size=(2, 3000)), rng.normal(size=3000)
+    weights, clusters = rng.dirichlet(np.full(3000, 5)), np.maximum(np.arange(3000) // 6, 50)
+    fit = Regression.of(values, outcome, weights, np.ones(2, dtype=bool))
+    held_out, _ = _without_each_cluster(fit, weights, clusters)
+    design = np.column_stack([np.ones(3000), values.T])
+    for cluster in range(50, 500, 25):
+        own = clusters == cluster
+        roots = np.sqrt(weights * ~own)
+        slopes = np.linalg.lstsq(design * roots[:, None], outcome * roots)[0]
+        assert held_out[own] == pytest.approx((outcome - design @ slopes)[own], abs=1e-11)

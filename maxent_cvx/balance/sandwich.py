@@ -23,6 +23,9 @@ from .targets import Targets
 _EXACT_FIT = 1e-6
 # A standardised difference below this is rounding.
 _BALANCED = 1e-6
+# Where a cluster's leverages add up to less than this, a series of this many terms gives its
+# held-out residuals to 1e-14, far faster than a decomposition.
+_LIGHT, _TERMS = 0.01, 6
 
 
 class GroupMean(NamedTuple):
@@ -114,15 +117,28 @@ def _without_each_cluster(fit: Regression, loads: Array, clusters: Codes) -> tup
     roots = np.sqrt(fit.weights)
     inverse = np.divide(1, roots, out=np.zeros_like(roots), where=roots > 0)
     held_out, hidden = fit.residuals.copy(), np.zeros_like(loads)
+    rooted = roots * fit.residuals
     for size in np.unique(sizes[sizes > 0]):
         rows = order[starts[sizes == size, None] + np.arange(size)]
+        light = fit.leverage[rows].sum(axis=1) < _LIGHT
+        rows, easy = rows[~light], rows[light]
+        held_out[easy] += inverse[easy] * _echoes(fit.design(easy), rooted[easy])
         axes, singular, _ = np.linalg.svd(fit.design(rows), full_matrices=False)
         leverage = singular**2
         exact = leverage > 1 - _EXACT_FIT
         gain = np.where(exact, 0, leverage) / np.where(exact, 1, 1 - leverage)
-        held_out[rows] += inverse[rows] * _along(axes, gain, roots[rows] * fit.residuals[rows])
+        held_out[rows] += inverse[rows] * _along(axes, gain, rooted[rows])
         hidden[rows] = roots[rows] * _along(axes, exact, inverse[rows] * loads[rows])
     return held_out, hidden
+
+
+def _echoes(design: Array, residuals: Array) -> Array:
+    """``H r + H H r + ...`` for each light cluster's hat matrix H: the Neumann series."""
+    total, term = np.zeros_like(residuals), residuals
+    for _ in range(_TERMS):
+        term = np.einsum("cij,cj->ci", design, np.einsum("cij,ci->cj", design, term))
+        total += term
+    return total
 
 
 def _along(axes: Array, factors: Array, vectors: Array) -> Array:
