@@ -2,12 +2,41 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, ValuesView
+from collections.abc import Hashable, Iterable, Mapping, ValuesView
 from typing import Any
 
 import numpy as np
 
 Labels = tuple[Hashable, ...]
+
+
+class Crossed(Labels):
+    """Labels that are tuples, with ``names`` for their levels. An unnamed level has None."""
+
+    names: Labels
+
+    @classmethod
+    def of(cls, labels: Iterable[Hashable], names: Iterable[Hashable]) -> Crossed:
+        crossed = cls(labels)
+        crossed.names = tuple(names)
+        return crossed
+
+    def __eq__(self, other: object) -> bool:
+        return super().__eq__(other) is True and getattr(other, "names", self.names) == self.names
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    __hash__ = tuple.__hash__
+
+
+class ViewRows(Labels):
+    """The labels of rows that a view has worked out, one from each of its quantities."""
+
+
+def axis_labels(axis: Any) -> Labels:
+    """The labels along an axis, with the names of a MultiIndex's levels."""
+    return Crossed.of(axis, axis.names) if getattr(axis, "nlevels", 1) > 1 else tuple(axis)
 
 
 def is_sparse(data: Any) -> bool:
@@ -37,7 +66,7 @@ def column_labels(data: Any) -> Labels | None:
     if hasattr(kind, "column_names"):
         return tuple(data.column_names)
     is_table = hasattr(kind, "columns") and getattr(data, "ndim", 2) == 2
-    return tuple(data.columns) if is_table else None
+    return axis_labels(data.columns) if is_table else None
 
 
 def columns_in(table: Any) -> list[Any]:
@@ -67,6 +96,11 @@ def is_categorical(column: Any) -> bool:
     return named or arrow_dictionary(column) is not None
 
 
+def is_too_wide(column: Any) -> bool:
+    """Whether it holds polars' 128-bit integers, for which NumPy has no type."""
+    return type(getattr(column, "dtype", None)).__name__ in ("Int128", "UInt128")
+
+
 def as_numpy(data: Any) -> Any:
     """``np.asarray``, except that a missing entry never comes back as a value."""
     if type(data) in (np.ndarray, list, float, int):
@@ -75,6 +109,10 @@ def as_numpy(data: Any) -> Any:
         return data.astype(float).filled(np.nan)
     if (coded := arrow_dictionary(data)) is not None:
         data = coded.dictionary_decode()
+    if is_too_wide(data):
+        data = data.cast(float)
+    elif hasattr(type(data), "get_columns") and any(map(is_too_wide, data)):
+        return np.column_stack([as_numpy(column) for column in data])
     if isinstance(data, ValuesView):
         data = list(data)
     return np.asarray(data.as_py() if hasattr(type(data), "as_py") else data)

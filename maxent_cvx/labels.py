@@ -7,11 +7,12 @@ which includes pandas' default 0, 1, 2, ... unless the other side uses some of t
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .containers import Labels, as_numpy, column_labels, columns_in, index_of, is_dict
+from .containers import Labels, as_numpy, axis_labels, column_labels, columns_in, index_of, is_dict
 
 _MOST_LISTED = 8
 
@@ -33,11 +34,17 @@ def listing(items: Sequence[Any], word: Callable[[Any], str] = repr) -> str:
 
 def shared_index(first: Any, second: Any, what: str) -> Any:
     """The pandas index of the outcomes, given two that must agree. Either may be None."""
-    if first is None or second is None:
+    if first is None or second is None or first is second:
         return second if first is None else first
     if len(first) != len(second):
         # The caller reports the sizes, or spreads one number over the outcomes.
         return max(first, second, key=len)
+    if _level_order(second.names, first.names):
+        raise ValueError(
+            f"{what} has the index levels {listing(second.names)}, but the other inputs have "
+            f"{listing(first.names)}. Reorder its levels and reindex it, or pass .to_numpy() if "
+            "the positions are right."
+        )
     if first.equals(second):
         return first
     for own, default in ((first, second), (second, first)):
@@ -89,14 +96,20 @@ def matrix_axes(A: Any) -> tuple[Labels | None, Any]:
         )
     if (index := index_of(A)) is None:
         return None, common_index(A, "A") if isinstance(A, list | tuple) else None
-    return (None, index) if A.ndim == 1 else (tuple(index), A.columns)
+    return (None, index) if A.ndim == 1 else (axis_labels(index), A.columns)
+
+
+def levelled(keys: Sequence[Any], labels: Sequence[Hashable] | None) -> Sequence[Hashable]:
+    """The keys, with any named levels in the order that the labels have them."""
+    order = _level_order(getattr(keys, "names", ()), getattr(labels, "names", ()))
+    return keys if order is None else list(map(itemgetter(*order), keys))
 
 
 def label_order(
     keys: Sequence[Hashable], labels: Sequence[Hashable] | None, what: str
 ) -> list[int]:
     """The place among ``keys`` of each label. ``labels`` is None for rows that have none."""
-    given, wanted = list(map(plain, keys)), list(map(plain, labels or ()))
+    given, wanted = list(map(plain, levelled(keys, labels))), list(map(plain, labels or ()))
     if labels is None:
         if len(given) > 1 and not _only_counts(given, ()):
             raise ValueError(
@@ -137,9 +150,9 @@ class Labelled(NamedTuple):
         if is_dict(given):
             return cls(names, [_entry(value) for value in given.values()])
         if names is None:
-            return cls(None, given) if index is None else cls(tuple(index), given.to_numpy())
+            return cls(None, given) if index is None else cls(axis_labels(index), given.to_numpy())
         if len(names) == 1 and index is not None and index.tolist() != [0]:
-            return cls(tuple(index), columns_in(given)[0].to_numpy())
+            return cls(axis_labels(index), columns_in(given)[0].to_numpy())
         if len(given) == 1:
             return cls(names, [as_numpy(column)[0] for column in columns_in(given)])
         return cls(None, given)
@@ -209,6 +222,16 @@ def multipliers_in_order(given: Any, form: Any, what: str) -> Any:
         return getattr(values, "y", values)
     own = len(blocks) == 1 and blocks[0].labels and set(keys) != set(form.labels)
     return found.ordered(blocks[0].labels if own else form.labels, what)
+
+
+def _level_order(given: Sequence[Hashable], wanted: Sequence[Hashable]) -> list[int] | None:
+    """The given level for each wanted one, if their names show that they are in another order."""
+    if len(given) < 2 or len(given) != len(wanted):
+        return None
+    shared = {n for n in given if n is not None and given.count(n) == wanted.count(n) == 1}
+    others = (place for place, name in enumerate(given) if name not in shared)
+    order = [given.index(name) if name in shared else next(others) for name in wanted]
+    return None if order == sorted(order) else order
 
 
 def _only_counts(keys: Sequence[Hashable], others: Sequence[Hashable]) -> bool:

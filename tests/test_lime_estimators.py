@@ -146,3 +146,9 @@ def test_the_accuracy_benchmark_runs(capsys):
     lines = capsys.readouterr().out.splitlines()
     iris = next(line for line in lines if line.startswith("| iris"))
     assert all(float(cell.strip("* ")) < 15 for cell in iris.split("|")[4:7])
+
+
+def test_neighbours_do_not_depend_on_the_origin():
+    X = np.random.default_rng(0).integers(0, 1024, (80, 20)) / 256
+    near, far = (LIMERegressor(5, 1.0).fit(X + c, X[:, 0]).predict(X + c + 0.5) for c in (0, 1e9))
+    np.testing.assert_allclose(far, near, atol=1e-5)

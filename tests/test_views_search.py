@@ -230,3 +230,22 @@ def test_running_out_of_time_at_any_point_decides_nothing(monkeypatch, views):
         errors.append(caught.type)
     assert OutOfTime in errors
     assert cost(problem) == expected
+
+
+@pytest.mark.parametrize("kind", [mx.Problem, mx.ReverseProblem])
+@pytest.mark.parametrize(("x", "p"), [([0, 1], 0.0101), ([-6.8, 1.2], 0.02), ([4.8, -3.3], 0.001)])
+def test_the_variance_of_two_scenarios_sets_their_weights(kind, x, p):
+    view = mx.variance(x, mean="free") == p * (1 - p) * np.ptp(x) ** 2
+    assert kind().subject_to(view).solve().weights.min() == pytest.approx(p)
+
+
+def test_equal_cvars_at_two_levels_put_the_whole_tail_on_one_scenario(monkeypatch):
+    monkeypatch.setattr(search, "_MOST_SOLVES", 100)
+    top, others = np.sort(X)[-30], len(X) - 30
+
+    def views(target):
+        return {"a": mx.cvar(X, 0.9) == target, "b": mx.cvar(X, 0.95) == target}
+
+    least = 0.1 * np.log(0.1 * len(X)) + 0.9 * np.log(0.9 * len(X) / others)
+    assert cost(mx.Problem(), **views(top)) == pytest.approx(least)
+    assert cost(mx.Problem(), **views(top + 1e-6)) == np.inf

@@ -8,18 +8,22 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..containers import column_labels, columns_in, index_of, is_dict
+from ..containers import Labels, ViewRows, column_labels, columns_in, index_of, is_dict
 from ..divergences import BoundedEntropy, ReversedEntropy
 from ..form import Block
 from ..inputs import Array, Mask, check_finite_rows
 from ..kernels.matrix import Matrix, stack
-from ..labels import Labelled, in_label_order, shared_index
+from ..labels import Labelled, in_label_order, levelled, listing, shared_index
 from ..moments import Moment, mean, reordered
 from .multipliers import dependence
 from .ratio_bound import shared_limits
+from .sensitivity import MOST_ROWS
 
 if TYPE_CHECKING:
     from ..solution import Solution
+
+# In standard deviations of the rows: room for values that were held in single precision.
+_ON_RELATION = 1e-5
 
 
 def tilt(solution: Solution, values: Any, named: Mapping[str, Any]) -> Array:
@@ -32,11 +36,17 @@ def tilt(solution: Solution, values: Any, named: Mapping[str, Any]) -> Array:
         )
     matrix = _new_rows(form.blocks, values, named)
     scores = matrix.scores(solution.y) + solution.zeta
-    if isinstance(divergence, ReversedEntropy):
+    is_reversed = isinstance(divergence, ReversedEntropy)
+    if solution.forced_by and not is_reversed:
+        scores[_emptied(solution, matrix)] = np.inf
+    _refuse(
+        _undetermined(solution, matrix) & (scores < np.inf),
+        "breaks a linear relation that the rows have at every weighted outcome, as an unseen "
+        "category does, so the fit does not determine its ratio",
+    )
+    if is_reversed:
         _refuse(scores <= 0, "has zeta + A'y <= 0, for which (26) gives no weight")
         return 1 / scores
-    if solution.forced_by:
-        scores[_emptied(solution, matrix)] = np.inf
     with np.errstate(over="ignore"):
         ratios = np.exp(-scores)
     if not isinstance(divergence, BoundedEntropy):
@@ -55,7 +65,7 @@ def _new_rows(blocks: tuple[Block, ...], values: Any, named: Mapping[str, Any]) 
         values, named = None, {**values, **named}
     if values is not None and not named and blocks:
         if (len(blocks) > 1 or blocks[0].labels) and (columns := _named_columns(blocks, values)):
-            return _new_rows(blocks, None, _columns_by_block(blocks, columns))
+            return _new_rows(blocks, None, _columns_by_block(blocks, *columns))
         whole = blocks[0] if len(blocks) == 1 else Block("all", slice(0, blocks[-1].rows.stop))
         return stack([_rows(whole, _moment(whole, values), "The table of new outcomes")])
     if values is not None or set(named) != set(names) or not names:
@@ -74,23 +84,24 @@ def _new_rows(blocks: tuple[Block, ...], values: Any, named: Mapping[str, Any]) 
     return stack(parts)
 
 
-def _named_columns(blocks: tuple[Block, ...], values: Any) -> list[tuple[Any, Any]]:
-    """A table's columns, or the entries of one labelled outcome, each with its label."""
+def _named_columns(blocks: tuple[Block, ...], values: Any) -> tuple[Labels, Any] | None:
+    """The labels and columns of a table, or the labels and entries of one outcome."""
     if (labels := column_labels(values)) is not None:
-        return list(zip(labels, columns_in(values), strict=True))
+        return labels, columns_in(values)
     if len(blocks) > 1 and index_of(values) is not None:
         keys, entries = Labelled.vector(values)
         if keys and keys != tuple(range(len(keys))):
-            return list(zip(keys, entries, strict=True))
-    return []
+            return keys, entries
+    return None
 
 
-def _columns_by_block(blocks: tuple[Block, ...], columns: list[tuple[Any, Any]]) -> dict[str, Any]:
+def _columns_by_block(blocks: tuple[Block, ...], keys: Labels, columns: Any) -> dict[str, Any]:
     """Find each block's columns by their labels, or by the block's own name."""
-    counts, by_label = Counter(label for label, _ in columns), dict(columns)
     found, owners = {}, dict[Any, str]()
     for block in blocks:
         labels = block.labels or (block.name,)
+        given = levelled(keys, labels)
+        counts, by_label = Counter(given), dict(zip(given, columns, strict=True))
         remedy = f"Pass each constraint's values by name, as in tilt({block.name}=...)."
         for label in labels:
             if counts[label] != 1:
@@ -114,6 +125,12 @@ def _moment(block: Block, values: Any) -> Moment:
     """The block's values at several outcomes, or at just one."""
     if isinstance(values, Moment):
         return values
+    if isinstance(block.labels, ViewRows):
+        raise ValueError(
+            f"{block.name!r} is a view, whose rows ({listing(block.labels, str)}) are not the "
+            "quantities themselves. Solve again with the new outcomes included, or pass the rows' "
+            f"own new values as tilt({block.name}=mx.mean(...))."
+        )
     if is_dict(values):
         single = not any(hasattr(entry, "__len__") for entry in values.values())
     else:
@@ -134,6 +151,16 @@ def _rows(block: Block, moment: Moment, what: str) -> Any:
         )
     check_finite_rows(rows, what)
     return rows
+
+
+def _undetermined(solution: Solution, new: Matrix) -> Mask:
+    """The new outcomes whose scores differ between multipliers that give the same weights."""
+    form, off = solution.form, np.zeros(new.k, dtype=bool)
+    if (rows := solution.active & form.exact).any() and rows.size <= MOST_ROWS:
+        found = dependence(solution, rows, np.asarray(solution.log_weights > -np.inf))
+        for normal in (found.basis / found.spread[:, None]).T:
+            off |= np.abs(new.scores(normal * form.unit) - normal @ found.mean) > _ON_RELATION
+    return off
 
 
 def _emptied(solution: Solution, new: Matrix) -> Mask:

@@ -92,7 +92,7 @@ def entropy_balance(
     tolerances = checked_tolerances(tolerance, names)
     seconds = math.inf if time_limit is None else positive_number(time_limit, "time_limit")
     with deadline.limit(seconds), serial_blas():
-        frame = Frame(data)
+        frame = Frame(data, treatment, base_weights)
         groups = Groups.read(frame, treatment, treated, estimand, base_weights)
         features = expanded(frame, groups, names, categorical, moments, interactions)
         targets = Targets.of(features, groups, tolerances)

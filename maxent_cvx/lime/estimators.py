@@ -14,11 +14,13 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, check_is_fitted, check_X_y, validate_data
 
 from ..certificate import DEFAULT_TOL
-from ..containers import column_labels, index_of
+from ..containers import column_labels, index_of, is_dict
 from ..distortions import Distortion, checked_distortion
 from ..inputs import Array, as_floats, as_real
-from ..labels import label_order, shared_index
+from ..labels import label_order, shared_index, table_index
 from .weights import Weigher
+
+_EUCLIDEAN = ("euclidean", "l2", "minkowski", "nan_euclidean", "sqeuclidean")
 
 
 class _LIME(BaseEstimator):
@@ -53,12 +55,12 @@ class _LIME(BaseEstimator):
         """
         check_is_fitted(self)
         points = check_array(_numbers(X), dtype=np.float64, estimator=self, input_name="X")
-        validate_data(self, X, reset=False, skip_check_array=True)
+        validate_data(self, points if is_dict(X) else X, reset=False, skip_check_array=True)
         # scikit-learn compares only names that are text.
         if self._labels and (labels := column_labels(X)) and labels != self._labels:
             points = points[:, label_order(labels, self._labels, "X")]
         weigher, n = self._weigher(), len(points)
-        nearest = self._search.kneighbors(points, weigher.k, return_distance=False)
+        nearest = self._search.kneighbors(points - self._origin, weigher.k, return_distance=False)
         weights = weigher.weigh(
             n,
             lambda run: (self._samples[nearest[run]], points[run]),
@@ -68,19 +70,28 @@ class _LIME(BaseEstimator):
         entries = (weights.ravel(), nearest.ravel(), np.arange(n + 1) * weigher.k)
         return csr_array(entries, shape=(n, self.n_samples_fit_))
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy, or R², of the predictions. Labelled rows must be in the same order."""
+        _check_rows(X, y)
+        shared_index(table_index(X, "X"), index_of(sample_weight), "sample_weight")
+        return float(super().score(X, y, sample_weight))
+
     def _remember(self, X: Any, y: Any, **checks: Any) -> Any:
         """Index a copy of the samples, and give back the checked targets."""
         if self.metric == "precomputed":
             raise ValueError("LIME interpolates features, so metric cannot be 'precomputed'.")
-        shared_index(index_of(X), index_of(y), "y")
+        _check_rows(X, y)
         self._samples, y = check_X_y(
             _numbers(X), y, dtype=np.float64, order="C", copy=True, estimator=self, **checks
         )
-        validate_data(self, X, y, skip_check_array=True)
+        validate_data(self, self._samples if is_dict(X) else X, y, skip_check_array=True)
         self._labels = column_labels(X)
         self.n_samples_fit_ = len(self._samples)
         self._search = NearestNeighbors(n_neighbors=self._weigher().k, metric=self.metric)
-        self._search.fit(self._samples)
+        # scikit-learn expands the square in a Euclidean distance, which cancels far from zero.
+        euclidean = isinstance(self.metric, str) and self.metric in _EUCLIDEAN
+        self._origin = self._samples[0] if euclidean else 0.0
+        self._search.fit(self._samples - self._origin)
         return y
 
     def _weigher(self) -> Weigher:
@@ -92,12 +103,16 @@ class _LIME(BaseEstimator):
         return Weigher.checked(k, self._samples.shape[1], distortion, self.sigma, self.tol)
 
 
+def _check_rows(X: Any, y: Any) -> None:
+    shared_index(table_index(X, "X"), index_of(y), "y")
+
+
 def _numbers(X: Any) -> Any:
     """A frame as numbers, since scikit-learn would take a date for one."""
     return X if column_labels(X) is None else as_real(X, "X")
 
 
-class LIMERegressor(MultiOutputMixin, RegressorMixin, _LIME):
+class LIMERegressor(_LIME, MultiOutputMixin, RegressorMixin, BaseEstimator):
     """Average the nearest neighbours' targets with the weights of `lime_weights`.
 
     Parameters
@@ -132,7 +147,7 @@ class LIMERegressor(MultiOutputMixin, RegressorMixin, _LIME):
         return np.asarray(self.neighbor_weights(X) @ self._targets)
 
 
-class LIMEClassifier(ClassifierMixin, _LIME):
+class LIMEClassifier(_LIME, ClassifierMixin, BaseEstimator):
     """Let the nearest neighbours vote with the weights of `lime_weights`.
 
     The parameters are those of `LIMERegressor`.

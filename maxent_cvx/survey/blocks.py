@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..constraints import Constraint
+from ..containers import Crossed
 from ..inputs import BLOCK_ENTRIES, Array
 from ..moments import Moment
 from ..problem import Problem
@@ -96,6 +97,8 @@ class Stated:
             rows = np.zeros((m, k))
             rows[level, np.arange(k)] = values
         labels = tuple(level[0] if len(level) == 1 else level for level in target.levels)
+        if len(target.columns) > 1:
+            labels = Crossed.of(labels, target.columns)
         moment = Moment(rows, scalar=labels == ((),), labels=labels)
         middle, slack = (self.totals - self.shift) * self.scale / total, self.slack / total
         constraint = moment.between(middle - slack, middle + slack)

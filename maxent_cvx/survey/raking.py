@@ -109,7 +109,7 @@ def rake(
     """
     seconds = math.inf if time_limit is None else positive_number(time_limit, "time_limit")
     with deadline.limit(seconds):
-        frame, by = Frame(df), columns_of(by)
+        frame, by = Frame(df, base_weights), columns_of(by)
         tables = {
             Unit.COUNT: _by_column(margins, "margins"),
             Unit.TOTAL: _by_column(totals, "totals"),

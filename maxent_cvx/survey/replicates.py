@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..inputs import Array, shared_index
+from ..inputs import Array
 from ..tabular.frames import Frame
 from .calibration import Calibration
 
@@ -36,7 +36,8 @@ def whole_weights(
 def _columns(frame: Frame, replicates: Any) -> dict[Any, Any]:
     if hasattr(replicates, "columns") or hasattr(replicates, "items"):
         other = Frame(replicates)
-        shared_index(frame.index, other.index, "The frame of replicates")
+        if len(other) == len(frame):
+            frame.check_rows(other.index, "The frame of replicates")
         return {name: np.asarray(other.numeric(name, "Replicate")) for name in other.columns}
     if np.ndim(replicates) == 1 and {type(name) for name in replicates} == {str}:
         return {name: name for name in replicates}

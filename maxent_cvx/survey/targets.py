@@ -46,6 +46,8 @@ class Target:
         Each cell adds ``weight * value`` to one level. No values stand for ones.
     shared : bool
         Whether one table was given for several groups.
+    columns : tuple
+        The column that each part of a level comes from.
     """
 
     name: str
@@ -59,6 +61,7 @@ class Target:
     soft: tuple[Distortion, float] | None = None
     tolerance: float | None = None
     shared: bool = False
+    columns: Columns = ()
 
     @property
     def exact(self) -> bool:
@@ -213,7 +216,7 @@ class Sample:
             raise UnmatchedLabels(" ".join(faults))
         return Target(
             name, key, unit, levels, figures, level_of_cell, group, values,
-            shared=shared and len(groups) > 1,
+            shared=shared and len(groups) > 1, columns=by + own,
         )  # fmt: skip
 
 

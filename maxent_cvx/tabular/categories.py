@@ -12,7 +12,7 @@ import narwhals as nw
 import numpy as np
 from numpy.typing import NDArray
 
-from ..containers import arrow_dictionary
+from ..containers import arrow_dictionary, is_too_wide
 from ..labels import listing as listing
 from ..labels import plain as plain
 
@@ -73,7 +73,8 @@ def encoded(values: Any) -> Categories:
         return _from_objects(values.to_pylist()) if listed else _from_numpy(np.asarray(values))
     if series.implementation.is_polars() and series.dtype in (nw.String, nw.Categorical, nw.Enum):
         return _from_polars_text(values)
-    if (series.dtype.is_numeric() or series.dtype == nw.Boolean) and not series.null_count():
+    numeric = series.dtype.is_numeric() or series.dtype == nw.Boolean
+    if numeric and not is_too_wide(values) and not series.null_count():
         return _from_numpy(series.to_numpy())
     return _from_objects(series.to_list())
 
@@ -92,12 +93,12 @@ def _from_numpy(array: NDArray[Any]) -> Categories:
         return Categories(array.view(np.uint8), (False, True))
     if array.dtype.kind == "O":
         return _from_objects(array.tolist())
-    if array.dtype.kind in "iu":
+    if whole := array.dtype.kind in "iu":
         least, most = int(array.min()), int(array.max())
         if most - least < _NARROW_SPAN:
             return Categories((array - least).astype(np.uint8), tuple(range(least, most + 1)))
     levels, codes = np.unique(array, return_inverse=True)
-    return Categories(codes, tuple(map(plain, levels)))
+    return Categories(codes, tuple(levels.tolist() if whole else map(plain, levels)))
 
 
 def _from_objects(labels: list[Any]) -> Categories:

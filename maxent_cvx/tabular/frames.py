@@ -20,7 +20,8 @@ class Frame:
     """A data frame, or a dict of columns, as it was when given.
 
     Each reader takes a column's name or a vector with one entry per row, and ``role``, the word
-    that errors use for it.
+    that errors use for it. If the data have no row labels, those of any ``vectors`` given with
+    them stand in, and later vectors must agree.
 
     Examples
     --------
@@ -32,7 +33,7 @@ class Frame:
     (('f', 'm'), [1, 0, 1])
     """
 
-    def __init__(self, data: Any) -> None:
+    def __init__(self, data: Any, *vectors: Any) -> None:
         self.index = index_of(data)
         self._read: dict[Hashable, Any] = {}
         if isinstance(data, np.ndarray) and (fields := column_labels(data)):
@@ -65,6 +66,11 @@ class Frame:
             self.columns, self._size = tuple(frame.columns), len(frame)
         if not self._size:
             raise ValueError("The data have no rows.")
+        self._labels = self.index
+        for vector in vectors:
+            if (index := index_of(vector)) is not None and len(index) == len(self):
+                self.check_rows(index, what := self.describe(vector, "The Series"))
+                self._labels = shared_index(self._labels, index, what)
 
     def __len__(self) -> int:
         return self._size
@@ -87,8 +93,27 @@ class Frame:
             raise ValueError(
                 f"{what} has {len(values)} entries, but the data have {len(self)} rows."
             )
-        shared_index(self.index, index_of(values), what)
+        self.check_rows(index_of(values), what)
         return values
+
+    def check_rows(self, index: Any, what: str) -> None:
+        """Refuse a pandas index that shows its rows to be other than ours, or in another order."""
+        if index is None:
+            return
+        shared_index(self._labels, index, what)
+        if self._labels is not None and index.equals(self._labels):
+            return
+        # Rows with no labels of their own may still have the index's as a column.
+        for name in filter(self.columns.__contains__, index.names):
+            ours, theirs = encoded(self.column(name)), encoded(index.get_level_values(name))
+            places = {level: code for code, level in enumerate(ours.levels)}
+            codes = np.array([places.get(level, -1) for level in theirs.levels])[theirs.codes]
+            if (differs := codes != ours.codes).any():
+                raise ValueError(
+                    f"{what} is indexed by {name!r}, but not as that column of the data runs: "
+                    f"they first differ {self.place(differs.argmax())}. Reindex it by the column, "
+                    "or pass .to_numpy() if the positions are right."
+                )
 
     def is_numeric(self, column: Any, role: str = "Column") -> bool:
         """Whether it holds numbers or booleans, as opposed to text, dates or categoricals."""

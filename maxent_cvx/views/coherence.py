@@ -9,12 +9,13 @@ of VaRs to show the same.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import permutations
 
 import numpy as np
 
 from .. import deadline
 from .free_var import FreeVaR
-from .unknown import Unknown
+from .unknown import Interval, Unknown
 
 # A proof must hold by more than a certificate lets a row miss, as a share of each loss's range.
 _CLEARANCE = 1e-9
@@ -22,7 +23,7 @@ _CLEARANCE = 1e-9
 
 def incoherent(unknowns: Sequence[Unknown]) -> list[Unknown]:
     """A floor on a CVaR and a minimal set of caps that rule it out, or nothing."""
-    tails = [u for u in unknowns if isinstance(u, FreeVaR) and u.draft.view.distortion is None]
+    tails = _hard_tails(unknowns)
     for floor in (tail for tail in tails if tail.draft.lo > -np.inf):
         caps = [
             t for t in tails if t is not floor and t.draft.hi < np.inf and t.level >= floor.level
@@ -33,6 +34,27 @@ def incoherent(unknowns: Sequence[Unknown]) -> list[Unknown]:
                     caps = fewer
             return [floor, *caps]
     return []
+
+
+def raised_spans(unknowns: Sequence[Unknown], spans: Sequence[Interval]) -> list[Interval]:
+    """Raise the least VaR of each capped CVaR, where the same loss has a floor at a lower level.
+
+    Between levels a < b every loss is at most VaR(b), so
+    ``(1 - a) CVaR(a) <= (b - a) VaR(b) + (1 - b) CVaR(b)``.
+    """
+    raised = dict(zip(unknowns, spans, strict=True))
+    for floor, cap in permutations(_hard_tails(unknowns), 2):
+        if floor.level < cap.level and np.array_equal(floor.loss, cap.loss):
+            rest = (1 - floor.level) * floor.draft.lo - (1 - cap.level) * cap.draft.hi
+            least = (rest - _CLEARANCE * np.ptp(cap.loss)) / (cap.level - floor.level)
+            # If no candidate is left, the search refutes the last one.
+            lo, hi = raised[cap]
+            raised[cap] = max(lo, float(cap.loss.min(where=cap.loss >= least, initial=hi))), hi
+    return list(raised.values())
+
+
+def _hard_tails(unknowns: Sequence[Unknown]) -> list[FreeVaR]:
+    return [u for u in unknowns if isinstance(u, FreeVaR) and u.draft.view.distortion is None]
 
 
 def _ruled_out(floor: FreeVaR, caps: list[FreeVaR]) -> bool:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from ..constraints import Constraint
+from ..containers import ViewRows
 from ..inputs import Array, Mask, frozen
 from ..problem import ReverseProblem
 
@@ -130,13 +131,14 @@ class Draft:
         return self._values[label]
 
     def infer(
-        self, label: str, values: Array, choose: Callable[[Array], tuple[float, str]]
-    ) -> float:
-        """Hold a mean where another constraint does, or else at the value that ``choose`` gives."""
+        self, label: str, values: Array, choose: Callable[[Array], tuple[float, str]],
+        stray: float = 0.0,
+    ) -> float:  # fmt: skip
+        """Hold a mean where another constraint does, or within ``stray`` of the value chosen."""
         lo, hi, holder = self.ledger.limits(values)
         if holder is None:
             value, reason = choose(values)
-            self._hold(label, values, min(max(value, lo), hi), reason)
+            self._hold(label, values, min(max(value, lo), hi), reason, stray)
         else:
             self._report(label, lo, f"as {holder!r} requires")
         return self._values[label]
@@ -152,8 +154,8 @@ class Draft:
         self.used_reference = True
         return float(weights @ values), source
 
-    def _hold(self, label: str, values: Array, value: float, reason: str) -> None:
-        self.fixed.append(Row(f"{label}, fixed", values, value, value))
+    def _hold(self, label: str, values: Array, value: float, reason: str, stray: float = 0) -> None:
+        self.fixed.append(Row(f"{label}, fixed", values, value - stray, value + stray))
         self.ledger.record(self.name, self.fixed[-1])
         self._report(label, value, reason)
 
@@ -176,7 +178,7 @@ class Reading(Draft):
         self.infers = True
         self.require(unknown.target(unknown.value(self.weights)))
 
-    def infer(self, label: str, values: Array, choose: Any) -> float:
+    def infer(self, label: str, values: Array, choose: Any, stray: float = 0.0) -> float:
         self.infers = True
         return self._values.setdefault(label, float(self.weights @ values))
 
@@ -202,9 +204,12 @@ def blocks(drafts: Iterable[Draft]) -> dict[str, Constraint]:
             targets, fixed = targets + fixed, []
         if targets:
             found[name] = softened(block(targets, x.index), view)
-            # A distortion with labelled weights is matched against the columns' own labels.
-            if view.distortion is not None and not x.scalar and len(targets) == len(x.rows):
-                found[name] = replace(found[name], labels=x.labels)
+            if view.distortion is not None:
+                view.distortion.check(len(targets), f"Constraint {name!r}")
+            if len(targets) == len(x.rows):
+                by_column = view.distortion is not None and not x.scalar
+                labels = (x.labels or range(len(targets))) if by_column else found[name].labels
+                found[name] = replace(found[name], labels=ViewRows(labels or ()))
         if fixed:
             found[f"{name}.fixed"] = block(fixed, x.index)
     return found

@@ -15,9 +15,9 @@ from ..inputs import EPS, Array
 from .drafts import Draft, Ledger, Row
 from .unknown import FIXED, Fit, Interval, Rows, Unknown
 
-# A trial lets the mean stray by this many standard deviations, which moves the variance by less
+# The mean may stray from its value by this many standard deviations, which moves the variance less
 # than a certificate can see. Where the variance determines the mean, as for a variable with two
-# values, no exact trial would be feasible.
+# values, no exact value would be feasible.
 _STRAY = 1e-5
 
 
@@ -51,6 +51,7 @@ class FreeMean(Unknown):
         x = self.draft.values
         variances = (weights @ (x - weights @ x) ** 2, self.hi)
         self.unit = math.sqrt(min((v for v in variances if 0 < v < math.inf), default=1.0))
+        self.stray = _STRAY * self.unit
         least, most = x.min(), x.max()
         if self.lo > 0 and self.draft.view.distortion is None:
             # A variance is at most (most - mean) * (mean - least): Bhatia and Davis.
@@ -68,19 +69,20 @@ class FreeMean(Unknown):
         target = variance_row(
             self.draft, centre, self.lo, self.hi + max(centre - lo, hi - centre) ** 2
         )
-        stray = _STRAY * self.unit * (lo == hi)
+        stray = self.stray * (lo == hi)
         mean = Row("mean", self.draft.values - centre, lo - centre - stray, hi - centre + stray)
         return {"": [target], FIXED: [mean]}
 
     def halves(self, interval: Interval, fit: Fit | None, best: Fit | None) -> list[Interval]:
         lo, hi = interval
-        if hi - lo < max(_STRAY * self.unit / 100, 4 * EPS * abs(hi)):
+        if hi - lo < max(self.stray / 100, 4 * EPS * abs(hi)):
             return []
         return [(lo, (lo + hi) / 2), ((lo + hi) / 2, hi)]
 
     def drift(self, fit: Fit) -> float:
         return float(fit.y[1] * self.unit + fit.rows[1].values @ fit.weights / self.unit)
 
-    def finish(self, value: float) -> None:
+    def finish(self, value: float, stray: float) -> None:
         draft, found = self.draft, (value, "found by a search for the least objective")
-        draft.require(self.target(draft.infer(draft.label("mean"), draft.values, lambda _: found)))
+        mean = draft.infer(draft.label("mean"), draft.values, lambda _: found, stray)
+        draft.require(self.target(mean))

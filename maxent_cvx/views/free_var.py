@@ -108,7 +108,7 @@ class FreeVaR(Unknown):
         place = self._known.argmin()
         return float(self.candidates[place]) if self._known[place] < cutoff else math.nan
 
-    def finish(self, value: float) -> None:
+    def finish(self, value: float, stray: float) -> None:
         rows = self.rows((value, value), None)
         self.draft.require(*rows[""])
         self.draft.fixed += rows[FIXED]

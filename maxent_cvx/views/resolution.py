@@ -95,7 +95,7 @@ class _Resolver:
             groups = [(i,) for i in columns] if view.distortion is None else [tuple(columns)]
             self.parts += [Part(name, group) for group in groups]
         self.may_infer = False
-        self._found: dict[Hashable, list[float]] = {}
+        self._found: dict[Hashable, list[tuple[float, float]]] = {}
         self._answers: dict[Hashable, tuple[float, Array]] = {}
 
     def drafts(self) -> list[Draft]:
@@ -164,8 +164,8 @@ class _Resolver:
             if (key := _key(problem, drafts)) not in self._found:
                 with _explained(drafts):
                     self._found[key] = best_values(problem.subject_to(**blocks(drafts)), unknowns)
-            for unknown, value in zip(unknowns, self._found[key], strict=True):
-                unknown.finish(value)
+            for unknown, found in zip(unknowns, self._found[key], strict=True):
+                unknown.finish(*found)
         return drafts
 
     def _answer(self, problem: Any, drafts: list[Draft]) -> tuple[float, Array]:

@@ -23,7 +23,7 @@ from ..constraints import Constraint
 from ..errors import ConvergenceError, InfeasibleError
 from ..inputs import Array
 from ..solution import Solution
-from .coherence import incoherent
+from .coherence import incoherent, raised_spans
 from .drafts import Row, block, softened
 from .unknown import FIXED, Fit, Interval, Unknown
 
@@ -38,8 +38,8 @@ Box = tuple[Interval, ...]
 Point = tuple[float, ...]
 
 
-def best_values(problem: Any, unknowns: Sequence[Unknown]) -> list[float]:
-    """The value of each unknown at the global minimum. ``problem`` holds all the other rows."""
+def best_values(problem: Any, unknowns: Sequence[Unknown]) -> list[tuple[float, float]]:
+    """Each unknown's value at the global minimum, and its stray. ``problem`` has the other rows."""
     # An order that depends on neither names nor positions breaks ties the same way each time.
     ordered = sorted(unknowns, key=_content) if len(unknowns) > 1 else unknowns
     search = _Search(problem, ordered)
@@ -48,7 +48,8 @@ def best_values(problem: Any, unknowns: Sequence[Unknown]) -> list[float]:
         raise _conflict(problem, ordered)
     spans = dict(zip(ordered, search.spans, strict=True))
     # A VaR is read from the weights, since two neighbouring candidates can give the same answer.
-    return [float(np.clip(u.value(search.best[0].weights), *spans[u])) for u in unknowns]
+    weights = search.best[0].weights
+    return [(float(np.clip(u.value(weights), *spans[u])), u.stray) for u in unknowns]
 
 
 def _content(unknown: Unknown) -> tuple[Any, ...]:
@@ -84,7 +85,8 @@ class _Search:
         weights = np.asarray(free.weights)
         # A CVXPY solver's objective is accurate to about the square of its residuals.
         self.gap = max(_GAP, 100 * free.certificate.tol**2)
-        self.spans = box = tuple(unknown.span(self.problem, weights) for unknown in self.unknowns)
+        spans = [unknown.span(self.problem, weights) for unknown in self.unknowns]
+        self.spans = box = tuple(raised_spans(self.unknowns, spans))
         fits = [Fit(free, weights, interval, [], np.empty(0)) for interval in box]
         ticket, undecided = count(), math.inf
         boxes: list[tuple[float, int, Box, list[Fit] | None]] = [(-math.inf, 0, box, fits)]
@@ -226,16 +228,17 @@ class _Search:
         deadline.check()
         self.solves += 1
         rows: dict[str, list[Row]] = defaultdict(list)
-        views, places = {}, []
-        for i, (unknown, interval) in enumerate(zip(self.unknowns, box, strict=True)):
-            own = []
+        views = {}
+        places: list[list[tuple[str, int]]] = [[] for _ in box]
+        # A distortion's weights are in the order of its view's columns.
+        for i in sorted(range(len(box)), key=lambda i: self.unknowns[i].draft.column):
+            unknown, interval, own = self.unknowns[i], box[i], places[i]
             for suffix, part in unknown.rows(interval, self.best[i] if self.best else None).items():
                 name = f"{unknown.draft.name}{_OWN}{suffix}"
                 if suffix != FIXED:
                     views[name] = unknown.draft.view
                 own += [(name, len(rows[name]) + j) for j in range(len(part))]
                 rows[name] += part
-            places.append(own)
         blocks = {name: block(part) for name, part in rows.items()}
         blocks |= {name: softened(blocks[name], view) for name, view in views.items()}
         try:

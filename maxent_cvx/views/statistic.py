@@ -119,7 +119,10 @@ class StatisticView(View):
         return Constraint(x.rows, self.lo, self.hi, x.scalar, None if x.scalar else x.labels)
 
     def _as_soft_as(self, model: Constraint) -> StatisticView:
-        return replace(self, distortion=model.stated, sigma=model.sigma, radius=model.radius)
+        distortion = model.stated
+        if distortion is not None:
+            distortion = distortion.for_rows(model.labels, f"The view on {self.statistic.word}")
+        return replace(self, distortion=distortion, sigma=model.sigma, radius=model.radius)
 
     @staticmethod
     def resolve(views: Mapping[str, Any], problem: Any) -> Resolution:

@@ -36,6 +36,8 @@ class Unknown(ABC):
     # Whether it varies continuously, and if so its natural scale.
     continuous: bool
     unit: float
+    # How far the weights' own value may lie from the one that its rows are written for.
+    stray = 0.0
 
     def __init__(self, draft: Draft) -> None:
         self.draft = draft
@@ -61,7 +63,7 @@ class Unknown(ABC):
         """Two intervals that cover this one, or none if it is too narrow to split."""
 
     @abstractmethod
-    def finish(self, value: float) -> None:
+    def finish(self, value: float, stray: float) -> None:
         """Write the view's rows, and its note, into the draft."""
 
     def narrowed(self, interval: Interval, fit: Fit, cutoff: float) -> Interval | None:

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from ..inputs import Array, as_floats, as_real, frozen, in_label_order, index_of
+from ..containers import column_labels
+from ..inputs import Array, as_floats, as_real, frozen
+from ..labels import in_label_order, table_index
 from ..posterior import outcome_values
 
 
@@ -29,15 +31,12 @@ class Variables:
     def read(cls, values: Any, what: str) -> Variables:
         """Copy a vector, or a table with one row per scenario."""
         table = outcome_values(values, what)
+        labels = column_labels(values)
         if table.ndim == 1:
             name = getattr(values, "name", None)
             labels = None if name is None or name == "" else (name,)
-        else:
-            # An Arrow table's `columns` are its data.
-            names = values.column_names if hasattr(type(values), "column_names") else None
-            labels = tuple(names or getattr(values, "columns", ())) or None
         rows = frozen(np.ascontiguousarray(np.atleast_2d(table.T)))
-        return cls(rows, labels, index_of(values), table.ndim == 1)
+        return cls(rows, labels, table_index(values, what), table.ndim == 1)
 
     @classmethod
     def single(cls, values: Any, what: str) -> Variables:
@@ -62,8 +61,8 @@ class Variables:
 
     def each(self, numbers: Any, what: str, *, finite: bool = True) -> Array:
         """One number for each quantity, matched by label if the numbers have labels."""
-        if isinstance(numbers, Mapping) or index_of(numbers) is not None:
-            numbers = self._by_label(numbers, what)
+        # Columns without names are labelled by their positions, as pandas would label them.
+        numbers = in_label_order(numbers, self.labels or range(len(self.rows)), what)
         read = as_floats if finite else as_real
         array = np.array(read(numbers, what), dtype=np.float64)
         if array.shape not in ((), self.rows.shape[:1]):
@@ -72,18 +71,3 @@ class Variables:
                 "Give one number, or one for each."
             )
         return frozen(np.full(len(self.rows), array))
-
-    def _by_label(self, numbers: Any, what: str) -> Any:
-        """Columns without names are labelled by their positions, as pandas would label them."""
-        keys, labels = list(numbers.keys()), list(self.labels or range(len(self.rows)))
-        # An index of 0, 1, ... is no label, unless the columns are numbered in another way.
-        unlabelled = index_of(numbers) is not None and keys == list(range(len(keys)))
-        if unlabelled and all(isinstance(label, str) for label in labels):
-            return numbers
-        if keys != labels and (len(set(keys)) != len(labels) or set(keys) != set(labels)):
-            columns = f"the columns are {labels}" if self.labels else "the values have no names"
-            raise ValueError(
-                f"{what} is labelled {keys}, but {columns}. Give one number for each column's "
-                "name, or a plain list in column order."
-            )
-        return in_label_order(numbers, labels, what)
