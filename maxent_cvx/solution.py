@@ -217,7 +217,8 @@ class Solution(Summarised, Posterior):
         values : array_like of shape (n, m), optional
             One row for each new outcome, with a column for every row of A.
         **named
-            Or, by constraint name, what `mean` was given, for the new outcomes.
+            Or, by constraint name, its rows at the new outcomes: ``2 * a`` for ``2 * mean(a)``,
+            or the expression itself.
 
         Examples
         --------
