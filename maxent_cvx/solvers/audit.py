@@ -31,6 +31,7 @@ def audit(form: Form, weights: Array, y: Array | None, tol: float) -> Certificat
         from .conic.route import audit_with_extras
 
         return audit_with_extras(form, weights, y, tol)
+    best_y: Array | None
     attempts = [] if y is None else [certify(form, weights, y, tol).certificate]
     if attempts and not attempts[0].ok and weights.all():
         return attempts[0]

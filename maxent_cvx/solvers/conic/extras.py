@@ -42,7 +42,7 @@ def certify_with_extras(form: Form, answer: Answer, tol: float, rays: tuple[Arra
     (weights, y, pull), m = answer, answer.y.size
     pull = np.zeros(weights.size) if pull is None else pull
     rules = Rules(form.extras, form.matrix.k)
-    limit = max(_greatest(rules, pull), pull @ weights / (weights.sum() or 1))
+    limit = max(_greatest(rules, pull), float(pull @ weights / (weights.sum() or 1)))
     wider = [np.append(ray, 0.0) for ray in rays]
     verdict = certify(_with_row(form, pull, limit), weights, np.append(y, 1.0), tol, wider)
     figures, feasibility = verdict.figures, FIGURES.index("feasibility")
