@@ -16,6 +16,8 @@ from .inputs import Array
 # ECOS and SCS catch Ctrl-C themselves, and report it by these codes.
 _ECOS_INTERRUPTED, _SCS_INTERRUPTED = -4, -5
 _TIME_LIMITS = {"CLARABEL": "time_limit", "SCS": "time_limit_secs"}
+# Past this denominator of 1/p, CVXPY warns of second-order cones to a solver with power cones.
+QUIET_DENOMINATOR = 8
 _STATING_OPTIONS = ("canon_backend", "enforce_dpp", "ignore_dpp")
 
 

@@ -152,19 +152,22 @@ class Norm(_Absolute):
         """The weights, or 1 if there are none."""
         return 1.0 if self.weights is None else self.weights
 
-    def expression(self, r: cp.Expression) -> cp.Expression:
+    def expression(self, r: cp.Expression, denominator: int = 64) -> cp.Expression:
+        """D(r), in second-order cones if 1/p is a fraction with at most this denominator.
+
+        Every solver has those cones. Any other p takes power cones, which ECOS lacks.
+        """
         import cvxpy as cp
 
         if self.weights is not None:
             r = cp.multiply(self.weights, r)
         if self.p in (1, 2, math.inf):
             return cp.norm(r, self.p)
-        # Second-order cones, which every solver has, are exact only for simple fractions.
-        return cp.pnorm(r, self.p, approx=self.p == self.simplified().p)
+        return cp.pnorm(r, self.p, approx=self.p == self.simplified(denominator).p)
 
-    def simplified(self) -> Norm:
-        """The nearest norm whose 1/p is a simple fraction."""
-        inverse = Fraction(1 / self.p).limit_denominator(64)
+    def simplified(self, denominator: int = 64) -> Norm:
+        """The nearest norm whose 1/p is a fraction with at most this denominator."""
+        inverse = Fraction(1 / self.p).limit_denominator(denominator)
         return Norm(float(1 / inverse) if inverse else math.inf, self.weights)
 
     def value(self, r: Any) -> Any:

@@ -4,6 +4,7 @@ import cvxpy as cp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy import sparse
 
 import maxent_cvx as mx
 from maxent_cvx.form import Block
@@ -87,3 +88,25 @@ def test_custom_distortions_recover_a_planted_tilt(function, gradient):
 def test_unusable_distortions_are_refused(make, error, message):
     with pytest.raises(error, match=message):
         mx.Problem.from_arrays(np.eye(2), [0, 1], distortion=make(), sigma=1)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda r: cp.norm1(sparse.eye_array(1, format="csr") @ r),
+        lambda r: cp.norm1(r) + cp.transforms.indicator([r <= 5]),
+        lambda r: cp.dotsort(cp.abs(r), [1.0]),
+        lambda r: cp.ptp(cp.hstack([r, 0])),
+    ],
+    ids=["sparse", "indicator", "dotsort", "ptp"],
+)
+def test_other_ways_to_write_an_absolute_value(function):
+    coin = mx.Problem().subject_to((mx.mean([0, 1]) == 0.9).soft(mx.Custom(function), 1)).solve()
+    assert coin.weights[1] == pytest.approx(1 / (1 + np.exp(-1)), abs=1e-8)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("solver", ["CLARABEL", "SCS"])
+def test_an_awkward_power_draws_no_warning_from_cvxpy(solver):
+    near = (mx.mean(np.eye(3)) == [0.2, 0.3, 0.5]).soft(mx.Norm(1.28), 10)
+    assert_allclose(mx.Problem().subject_to(near).solve(solver).weights, [0.2, 0.3, 0.5])

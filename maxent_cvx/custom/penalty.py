@@ -21,6 +21,8 @@ from .stated import StatedDistortion
 MOST_ROWS = 1000
 # Units are powers of this, so that similar residuals share one compiled program.
 _UNIT_STEP = 16.0
+# The powers of it that are searched: for a radius's size, and for a share left of a miss.
+_WIDEST_SEARCH, _LEAST_SHARE = 40, 12
 # A residual within this factor of its unit keeps enough digits in the cones.
 _UNIT_RANGE = 1e3
 # A program left this far from solved would only mislead the steps.
@@ -91,9 +93,9 @@ class CustomPenalty:
         spread, best = np.sqrt(metric), None
         reach = np.abs(miss / spread).max()
         typical = np.maximum(np.abs(miss), np.minimum(spread * reach, np.abs(miss).max()) / 100)
-        typical = (typical if reach else spread) * self._shrinkage(
-            miss if reach else spread, metric
-        )
+        typical, direction = (typical, miss) if reach else (spread, spread)
+        typical = typical * self._shrinkage(direction, metric)
+        # If the units turn out wrong, the residual that was found suggests better ones.
         for _ in range(3):
             epigraph = _epigraph(self.distortion, typical)
             program = self._program(epigraph)
@@ -167,12 +169,12 @@ class CustomPenalty:
         binds = (point.s <= point.z)[epigraph.b.size + self._equal.sum() :][: sides.size]
         slack = ~self._equal
         slack[sides[binds]] = False
+        multiplier = point.z[-1] if point.z[-1] > max(point.s[-1], 0) else 0.0
         return ConicProx(
             np.where(slack, np.nan, -unit * e),
             vectors * values @ vectors.T,
             unit * u,
-            block.sigma
-            or (point.z[-1] if point.z[-1] > max(point.s[-1], 0) else 0) * cost / epigraph.size,
+            block.sigma or multiplier * cost / epigraph.size,
             point.error if fits else max(point.error, _UNIT_RANGE * SOLVED),
         )
 
@@ -182,12 +184,12 @@ def support(distortion: Distortion, radius: float, y: Array) -> float:
     if not y.any():
         return 0.0
     m, direction = y.size, y / np.abs(y).max()
+
+    def reach_along(axis: Array) -> float:
+        return _largest_share(lambda t: distortion.value(t * axis) <= radius, _WIDEST_SEARCH)
+
     with np.errstate(all="ignore"):
-        # Each row's unit is how far it can go alone.
-        units = [
-            _largest_share(lambda t, axis=axis: distortion.value(t * axis) <= radius, 40)  # type: ignore[misc]
-            for axis in np.diag(np.where(y < 0, -1.0, 1.0))
-        ]
+        units = list(map(reach_along, np.diag(np.where(y < 0, -1.0, 1.0))))
         epigraph = _epigraph(distortion, np.array(units))
         n = epigraph.A.shape[1]
         rows = sparse.vstack([epigraph.A, sparse.eye_array(1, n, k=m)])
@@ -205,7 +207,7 @@ def support(distortion: Distortion, radius: float, y: Array) -> float:
 
 def _largest_share(holds: Callable[[float], bool], highest: int) -> float:
     """The largest power of the unit step that passes a monotone test, or 1 if none is sharp."""
-    lowest = passes = -40 if highest else -12
+    lowest = passes = -(highest or _LEAST_SHARE)
     fails = highest + 1
     while fails - passes > 1:
         middle = (passes + fails + 1) // 2 if fails <= highest else highest

@@ -12,8 +12,10 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 from cvxpy.atoms import MatrixFrac, Pnorm, QuadForm
+from cvxpy.atoms.atom import Atom
 from cvxpy.atoms.elementwise.power import Power
 
+from ..cones import substituted
 from ..distortions import Distortion
 from ..inputs import Array
 
@@ -40,22 +42,31 @@ def _rescaled(node: Any, u: cp.Variable, probes: Sequence[Array]) -> tuple[Any, 
         return u, list(probes)
     if node.is_constant():
         return node, [node.value] * len(probes)
+    if not isinstance(node, Atom):
+        return node, [substituted(node, u, cp.Constant(probe)).value for probe in probes]
     args, values = zip(*(_rescaled(arg, u, probes) for arg in node.args), strict=True)
-    own = [np.asarray(node.numeric(list(at))) for at in zip(*values, strict=True)]
-    unit, rest = _size(values[0]), list(args[1:])
-    if isinstance(node, _DEGREE_ONE):
+    own = [node.numeric(list(at)) for at in zip(*values, strict=True)]
+    return _in_own_units(node, list(args), values), own
+
+
+def _in_own_units(atom: Any, args: list[Any], values: Sequence[list[Any]]) -> Any:
+    """The atom of some arguments, which have these values at the probes."""
+    if isinstance(atom, _DEGREE_ONE):
         unit = _size([value for each in values for value in each])
-        return unit * node.copy([arg / unit for arg in args]), own
-    if isinstance(node, Power) and not node.p.parameters():
-        return unit ** float(node.p.value) * node.copy([args[0] / unit]), own
-    if isinstance(node, cp.quad_over_lin):
+        return unit * atom.copy([arg / unit for arg in args])
+    huber = type(cp.huber(0.0))
+    if not isinstance(atom, Power | cp.quad_over_lin | QuadForm | MatrixFrac | huber):
+        return atom.copy(args)
+    unit = _size(values[0])
+    first, rest = args[0] / unit, args[1:]
+    if isinstance(atom, Power):
+        return unit ** float(atom.p.value) * atom.copy([first])
+    if isinstance(atom, huber):
+        return unit**2 * cp.huber(first, atom.M.value / unit)
+    if isinstance(atom, cp.quad_over_lin):
         divisor = _size(values[1])
-        return unit**2 / divisor * node.copy([args[0] / unit, args[1] / divisor]), own
-    if isinstance(node, QuadForm | MatrixFrac):
-        return unit**2 * node.copy([args[0] / unit, *rest]), own
-    if isinstance(node, type(cp.huber(u))):
-        return unit**2 * cp.huber(args[0] / unit, node.M.value / unit), own
-    return node.copy(list(args)), own
+        return unit**2 / divisor * atom.copy([first, rest[0] / divisor])
+    return unit**2 * atom.copy([first, *rest])
 
 
 def _size(values: Sequence[Any]) -> float:

@@ -8,6 +8,7 @@ from typing import Any
 
 import cvxpy as cp
 import numpy as np
+from cvxpy.atoms.atom import Atom
 
 from ..cones import solve_tightly, substituted, with_own_constants
 from ..distortions import Distortion
@@ -35,10 +36,15 @@ class StatedDistortion(Distortion):
         return substituted(self._expression, self._r, r)
 
     def value(self, r: Any) -> Any:
+        point = np.asarray(r, dtype=float)
+
         def at(node: Any) -> Any:
+            """Unlike giving the variable a value, this is quick and safe in threads."""
+            if isinstance(node, Atom):
+                return node.numeric([at(arg) for arg in node.args])
             if node is self._r:
-                return np.asarray(r, dtype=float)
-            return node.numeric([at(arg) for arg in node.args]) if node.args else node.value
+                return point
+            return (substituted(node, self._r, cp.Constant(point)) if node.args else node).value
 
         with np.errstate(all="ignore"):
             return np.asarray(at(self._expression)).item()

@@ -12,7 +12,7 @@ import dask.array as da
 import numpy as np
 
 from .. import deadline
-from ..inputs import Array, is_dask
+from ..inputs import Array, Mask, is_dask
 from ..threads import serial_blas
 from .matrix import Matrix
 
@@ -37,9 +37,8 @@ class DaskMatrix(Matrix):
         self._rows = da.concatenate([_chunked(part, widths) for part in parts])
         self.parts = ()
 
-    def transformed(self, basis: Array) -> Matrix:
-        rows = self._rows.astype(np.float64) - self.centre[:, None]
-        return DaskMatrix([basis @ rows])
+    def taking(self, rows: Mask) -> Matrix:
+        return DaskMatrix([self._rows[rows]]).centred(self.centre[rows])
 
     def columns(self, outcomes: Any) -> Any:
         return self._rows[:, outcomes].compute() - self.centre[:, None]

@@ -74,18 +74,20 @@ class Matrix:
         vars(other).pop("_whole", None)
         return other
 
-    def transformed(self, basis: Array) -> Matrix:
-        """The rows ``basis @ (A - centre)``."""
+    def transformed(self, basis: Any) -> Matrix:
+        """The rows ``basis @ (A - centre)``. The basis may be sparse."""
         if self._whole is not None:
             return Matrix([basis @ self._whole])
         other = copy.copy(self)
         other._bases += ((self.centre, basis),)
-        other.m, other.centre = len(basis), np.zeros(len(basis))
+        other.m, other.centre = basis.shape[0], np.zeros(basis.shape[0])
         return other
 
     def taking(self, rows: Mask) -> Matrix:
         """Some of the rows, less their centre."""
-        return self.transformed(np.eye(self.m)[rows])
+        from scipy import sparse
+
+        return self.transformed(sparse.eye_array(self.m, format="csr")[rows])
 
     def columns(self, outcomes: Any) -> Any:
         """The block for a slice or an array of outcomes."""

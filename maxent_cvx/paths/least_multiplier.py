@@ -11,7 +11,7 @@ import numpy as np
 from ..analysis.multipliers import Dependence, Leeway, misses, sides
 from ..analysis.penalties import NoThresholdError
 from ..balls import dual_exponent
-from ..cones import solve_tightly
+from ..cones import QUIET_DENOMINATOR, solve_tightly
 from ..custom.norm import CustomNorm
 from ..distortions import Norm
 from ..errors import ConvergenceError
@@ -92,7 +92,8 @@ def _conditioned(moves: Dependence, pull: float, rows: slice, reach: Any) -> Arr
 def _dual(norm: Norm | CustomNorm, y: Any) -> Any:
     if isinstance(norm, CustomNorm):
         return norm.dual_expression(y)
-    return Norm(dual_exponent(norm.p)).expression(cp.multiply(1 / norm.row_weights, y))
+    scaled = cp.multiply(1 / norm.row_weights, y)
+    return Norm(dual_exponent(norm.p)).expression(scaled, QUIET_DENOMINATOR)
 
 
 def _row_conditions(solution: Solution, y: Any, moves: Dependence, pull: float) -> list[Any]:

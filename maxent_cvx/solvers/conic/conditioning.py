@@ -14,6 +14,7 @@ import cvxpy as cp
 import numpy as np
 from scipy import sparse
 
+from ...cones import QUIET_DENOMINATOR
 from ...custom.scaling import standardised
 from ...distortions import Norm
 from ...form import Block, Form
@@ -141,4 +142,6 @@ def _residual(
     unit = float(np.exp(np.log(step).mean()))
     # A large price is shared between the objective and the rows, so that neither is extreme.
     share = 1 / math.sqrt(max((block.sigma or 0) * unit * scale, 1))
-    return size * share * u, Norm(p, step / unit).expression(u), unit * share
+    norm = Norm(p, step / unit)
+    value = norm.expression(u) if solver == "ECOS" else norm.expression(u, QUIET_DENOMINATOR)
+    return size * share * u, value, unit * share

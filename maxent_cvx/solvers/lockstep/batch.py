@@ -111,16 +111,10 @@ def _descend(terms: Terms, A: Array, b: Array, tol: float, answers: Answers) -> 
         if leaving.any():
             chosen = live[leaving]
             weights, own = _finished(terms, rows.only(leaving), y.T[leaving], at.logs[leaving], tol)
-            targets = b[chosen]
-            stated = Form(
-                Stack(A[chosen]), targets, targets, tuple(terms.blocks), RelativeEntropy(k)
-            )
-            passed = certify(stated, weights, own, tol).ok
-            answers.weights[chosen], answers.y[chosen], answers.certified[chosen] = (
-                weights,
-                own,
-                passed,
-            )
+            blocks, targets = tuple(terms.blocks), b[chosen]
+            stated = Form(Stack(A[chosen]), targets, targets, blocks, RelativeEntropy(k))
+            passed = answers.certified[chosen] = certify(stated, weights, own, tol).ok
+            answers.weights[chosen], answers.y[chosen] = weights, own
             leaving[arrived] = passed | np.isnan(step.error[arrived])
         if last or leaving.all():
             return
