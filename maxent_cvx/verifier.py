@@ -225,13 +225,12 @@ def _custom(
     # A subgradient's plane lies under the function in every direction that is tried.
     reach = np.maximum(np.sqrt(metric), np.abs(nearby)) / 1e3
     steps = np.random.default_rng(0).normal(size=(3, y.size)) * reach
-    rises = [(step, distortion.value(nearby + step) - value) for step in (*steps, *-steps)]
-    under = [
-        (y + found.move) @ step - sigma * (rise + _RESIDUAL_ROUNDING * abs(value))
-        for step, rise in rises
-        if (y + found.move) @ step > sigma * rise and distortion.defined_at(nearby + step)
-    ]
-    gap = abs(conjugate + y @ (nearby + shift)) + max([0.0, *under])
+    steps = np.vstack([steps, -steps])
+    rises = np.array([distortion.value(nearby + step) - value for step in steps])
+    over = steps @ (y + found.move) - sigma * (rises + _RESIDUAL_ROUNDING * abs(value))
+    tried = np.flatnonzero(over > _RESIDUAL_ROUNDING)
+    worst = max((over[i] for i in tried if distortion.defined_at(nearby + steps[i])), default=0)
+    gap = abs(conjugate + y @ (nearby + shift)) + worst
     distance = _largest(shift / slack)
     if block.radius is None:
         return sigma * (value if distance <= 1 else actual), gap, 0.0
