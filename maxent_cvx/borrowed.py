@@ -21,13 +21,17 @@ class Borrowed:
 
     def __init__(self, rows: Any) -> None:
         self.rows, self.sums = rows, _fingerprint(rows)
+        self._rounding = 64 * EPS * np.abs(self.sums).max(axis=0)
+        if isinstance(rows, np.ndarray):
+            # BLAS may add in another order next time, which shows where a sum nearly cancels.
+            sample = np.abs(rows[:, :: rows.shape[1] // 32 + 1], dtype=float)
+            self._rounding += EPS * np.median(sample, axis=1) * rows.shape[1] / len(self.sums)
 
     def check(self, what: str) -> None:
         """Refuse a table that has changed by more than the sums' rounding."""
-        rounding = 64 * EPS * np.abs(self.sums).max(axis=0)
         with np.errstate(all="ignore"):
             sums = _fingerprint(self.rows)
-            same = (np.abs(sums - self.sums) <= rounding) | (sums == self.sums)
+            same = (np.abs(sums - self.sums) <= self._rounding) | (sums == self.sums)
         if not (same | (np.isnan(sums) & np.isnan(self.sums))).all():
             raise DataChanged(
                 f"The values of {what} have changed since they were given, in row "

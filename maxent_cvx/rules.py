@@ -20,11 +20,14 @@ class StatedRule:
 
         self._w = cp.Variable(k, name="w")
         self._constraints = list(map(with_own_constants, _checked(name, function, self._w)))
+        # CVXPY numbers variables in order, so these are the ones that the function made.
+        used = {one.id: one for stated in self._constraints for one in stated.variables()}
+        self._own = [one for one in used.values() if one.id > self._w.id]
 
     def __call__(self, w: Any) -> list[Any]:
-        from .cones import substituted
-
-        return [substituted(constraint, self._w, w) for constraint in self._constraints]
+        # A solve leaves its values in the variables, so no two solves may share one.
+        fresh = {id(self._w): w} | {id(one): copy.deepcopy(one) for one in self._own}
+        return [constraint.tree_copy(fresh) for constraint in self._constraints]
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # A copy gets new CVXPY ids, which cannot clash with those of another process.

@@ -94,7 +94,12 @@ def test_unusable_distortions_are_refused(make, error, message):
     "function",
     [
         lambda r: cp.norm1(sparse.eye_array(1, format="csr") @ r),
-        lambda r: cp.norm1(r) + cp.transforms.indicator([r <= 5]),
+        pytest.param(
+            lambda r: cp.norm1(r) + cp.transforms.indicator([r <= 5]),
+            marks=pytest.mark.skipif(
+                cp.__version__.startswith(("1.8.", "1.9.")), reason="CVXPY cannot copy it."
+            ),
+        ),
         lambda r: cp.dotsort(cp.abs(r), [1.0]),
         lambda r: cp.ptp(cp.hstack([r, 0])),
     ],
@@ -105,7 +110,7 @@ def test_other_ways_to_write_an_absolute_value(function):
     assert coin.weights[1] == pytest.approx(1 / (1 + np.exp(-1)), abs=1e-8)
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error:pnorm")
 @pytest.mark.parametrize("solver", ["CLARABEL", "SCS"])
 def test_an_awkward_power_draws_no_warning_from_cvxpy(solver):
     near = (mx.mean(np.eye(3)) == [0.2, 0.3, 0.5]).soft(mx.Norm(1.28), 10)

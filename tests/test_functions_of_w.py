@@ -131,3 +131,14 @@ def test_a_solver_cut_short_is_not_taken_for_a_clash():
 def test_bad_functions_are_refused_by_name(rule, error, text):
     with pytest.raises(error, match=f"'mine'.*{text}"):
         DIE.subject_to(mine=rule).solve()
+
+
+def test_solves_do_not_share_the_variables_that_a_function_makes():
+    def capped(w):
+        cap = cp.Variable(nonneg=True)
+        return [w <= cap, cap <= 0.6]
+
+    problem = mx.Problem([3, 1]).subject_to(capped=capped)
+    first, second = ({v.id for v in problem.to_cvxpy().problem.variables()} for _ in range(2))
+    assert not first & second
+    assert problem.solve().weights == pytest.approx([0.6, 0.4], abs=1e-4)

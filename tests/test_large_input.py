@@ -1,5 +1,6 @@
 """A large dense A is read in place, and a route that cannot take a problem says so."""
 
+import pickle
 import subprocess
 import sys
 import tracemalloc
@@ -98,3 +99,11 @@ def test_a_dense_hessian_refuses_too_many_rows():
     problem = solvable(sparse.eye_array(30_000), 1 / 30_000)
     with pytest.raises(ValueError, match=r"limited to 5,?000 rows.*matrix-free"):
         problem.solve(hessian="dense")
+
+
+@pytest.mark.parametrize("k", [40_000, 300_000])
+def test_adding_in_another_order_is_not_taken_for_an_edit(k):
+    """Pickling makes a strided view contiguous, so BLAS takes another kernel."""
+    X = np.random.default_rng(0).normal(size=(k, 20))[:, ::2]
+    problem = pickle.loads(pickle.dumps(mx.Problem().subject_to(mx.mean(X) == 0.1)))
+    np.testing.assert_allclose(problem.solve().weights @ X, 0.1, rtol=1e-7)
