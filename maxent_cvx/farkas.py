@@ -17,6 +17,8 @@ from .kernels import sweep
 
 # The relative error of a short dot product, with room to spare.
 ROUNDING = 8 * EPS
+# A ray so faint that it cannot rule out a weight of this size anywhere proves no zeros.
+_UNSEEN_WEIGHT = 1e-7
 
 
 @dataclass(frozen=True)
@@ -42,8 +44,11 @@ def check(form: Form, ray: Array, scores: Array | None = None) -> Proof | None:
     lowest, threshold = divergence.lowest(excess + noise)
     if lowest < 0:
         return None
-    emptied = (excess - threshold > 16 * (noise + lowest)) & divergence.can_vanish()
-    return Proof(ray, emptied) if emptied.any() else None
+    height, doubt = excess - threshold, noise + lowest
+    emptied = (height > 16 * doubt) & divergence.can_vanish()
+    # Rounding leaves room for a weight of doubt / height. With one row, there is no sum to round.
+    clear = np.count_nonzero(ray) == 1 or (emptied & (height * _UNSEEN_WEIGHT > doubt)).any()
+    return Proof(ray, emptied) if clear and emptied.any() else None
 
 
 def limit(form: Form, ray: Array) -> float:

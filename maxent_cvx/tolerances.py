@@ -158,9 +158,13 @@ def least_in_box(
     unit = np.sqrt(system.diagonal())
     whitener = np.linalg.inv(np.linalg.cholesky(system / unit / unit[:, None]))
     unit = unit * (np.abs(np.clip(0, least, most) / unit).max() or 1.0)
-    box, fixed = (least / unit, most / unit), whitener[:, ~loose] @ (least / unit)[~loose]
-    fit = lsq_linear(whitener[:, loose], -fixed, (box[0][loose], box[1][loose]), "bvls", 1e-15)
-    sides = np.zeros_like(sides)
+    low, high = least / unit, most / unit
+    # Seen from far away, rounding can close a narrow interval.
+    if not (loose := low < high).any() or not np.isfinite(unit).all():
+        return guess
+    fixed = whitener[:, ~loose] @ low[~loose]
+    fit = lsq_linear(whitener[:, loose], -fixed, (low[loose], high[loose]), "bvls", 1e-15)
+    sides = np.ones_like(sides)
     sides[loose] = -fit.active_mask
     return on(sides)
 

@@ -29,8 +29,8 @@ _KNOT_SPACING = 0.25
 _MOST_ROUNDS = 12
 _MOST_HESSIAN_ENTRIES = 2**23
 _MOST_ROWS = 400
-# Only the plain exponential form shares its sweeps. Past this, the others are better extrapolated.
-_MOST_OUTCOMES_UNSHARED = 2000
+# From this many outcomes, a first correction in single precision pays for itself.
+_MANY_OUTCOMES = 2000
 # The weights of one tile, for all points, fit in cache.
 _TILE_ENTRIES = 2**16
 
@@ -45,11 +45,11 @@ class _Local(NamedTuple):
 
 
 def can_correct(form: Form, block: Block, points: int) -> bool:
-    """Whether the Hessians are small, and sweeps are either shared or cheap."""
+    """Whether the Hessians are small, and change smoothly enough to be interpolated."""
     matrix = form.matrix
     small = matrix.m <= _MOST_ROWS and points * matrix.m**2 <= _MOST_HESSIAN_ENTRIES
-    quick = type(form.divergence) is RelativeEntropy or matrix.k <= _MOST_OUTCOMES_UNSHARED
-    return small and quick and matrix.in_memory and can_batch(form, block)
+    smooth = type(form.divergence) is RelativeEntropy
+    return small and smooth and matrix.in_memory and can_batch(form, block)
 
 
 def fill(
@@ -69,7 +69,7 @@ def fill(
         knots |= {int(live[i]): _local(form, guess.y[i]) for i in chosen}
         guess = _predicted(step_all, knots, live, guess.y)
     y, value, _, hessian = guess
-    if form.matrix.k > _MOST_OUTCOMES_UNSHARED and form.matrix.can_centre:
+    if form.matrix.k > _MANY_OUTCOMES and form.matrix.can_centre:
         # Single precision is three times as fast, and good enough for the first correction. More
         # damping keeps its rounding from moving y far along redundant rows.
         mean = _shared_sweep(form, y, value, [], np.float32)[1]
@@ -155,10 +155,7 @@ def _new_knots(knots: Mapping[int, _Local], live: Any, guess: _Local) -> list[in
 
 def _tilts(form: Form, y: Array, guess: Array) -> list[Tilt]:
     """The tilt at each y, given a guess at its value that keeps the exponentials in range."""
-    matrix, divergence = form.matrix, form.divergence
-    if type(divergence) is not RelativeEntropy:
-        return [divergence.tilt(matrix, one, sweep.NONE) for one in y]
-    raws = [np.empty(matrix.k) for _ in y]
+    raws = [np.empty(form.matrix.k) for _ in y]
     masses, means = _shared_sweep(form, y, guess, raws, np.float64)
     values = (guess + np.log(masses)).tolist()
     return [

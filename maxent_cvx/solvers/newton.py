@@ -132,8 +132,6 @@ def iterates(
         if kind is Curvature.APPLIED:
             excess = _pull_over_rounding(terms, y, low, high, metric, tol)
             accuracy = min(0.1, max(residual**0.5, 1e-4, 0.1 / (excess or 1)))
-            # An inexact step hides as much as it leaves unsolved.
-            enough *= accuracy * excess < 0.2
             if excess <= 1:
                 yield Iterate(form, y, tilt, hessian, 0 * y, 0.0, 0.0, False, True, True)
         step = newton_step(terms, curvature.plus(hessian, ridge), y, low, high, accuracy)
@@ -151,6 +149,10 @@ def iterates(
         residual = math.sqrt(np.maximum.reduce(step.fall * step.fall / metric))
         blind = damped > 0.1 * expected and damping < 1e3 * least
         settled = bool(step.settled)
+        if kind is Curvature.APPLIED:
+            # An inexact step hides as much as it leaves unsolved.
+            ends = y + direction, low + step.fall, high + step.fall
+            enough *= decrement < 1e3 * tol and _pull_over_rounding(terms, *ends, metric, tol) <= 1
         if kind is Curvature.FACTORED and damping <= enough and residual <= tol:
             # A long step along exactly redundant rows leaves the weights where they are.
             decrement = float(np.linalg.norm(hessian.root @ direction))
@@ -165,7 +167,9 @@ def iterates(
             rate = decrement * bend
         else:
             rate = decrement / previous if previous < math.inf else decrement * lent_error
-        keep = not blind and _keeps_hessian(decrement * rate, rate * (1 + fresh), price)
+        # Where a weight can meet a bound, curvature may vanish from one step to the next.
+        smooth = tilt.rates is None and not blind
+        keep = smooth and _keeps_hessian(decrement * rate, rate * (1 + fresh), price)
         # A long first step on skewed rows passes the line search but collapses the weights.
         first = 1.5 / decrement if previous == math.inf and 2 < decrement < 8 else 1.0
         # What a far soft target gains must not pay for a step that collapses the weights.
