@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 
+import pytest
 from support import planted
 
 CASES = 300
@@ -17,3 +18,12 @@ def test_no_wrong_answer_no_false_infeasibility_and_no_other_exception():
     assert not {key: found[key] for key in found.keys() - {"right", "ill-conditioned"}}
     # A solver that always gave up would pass the check above.
     assert len(unsolved) <= CASES // 100, unsolved
+
+
+@pytest.mark.parametrize(
+    "index",
+    [1976, 4469, 4497, 1665],
+    ids=["a faint ray", "an inexact step", "a weight that meets its bound", "a closed interval"],
+)
+def test_cases_in_which_rounding_can_hide_an_error(index):
+    assert planted.judge(planted.case(203, index)) == ("right", "")
