@@ -9,6 +9,7 @@ from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 
 from .errors import OutOfTime
+from .inputs import positive_number
 
 _end: ContextVar[float] = ContextVar("deadline", default=math.inf)
 
@@ -20,6 +21,11 @@ def _ending(end: float) -> Iterator[None]:
         yield
     finally:
         _end.reset(token)
+
+
+def checked_seconds(time_limit: float | None) -> float:
+    """A user's ``time_limit``, which is infinite if they gave none."""
+    return math.inf if time_limit is None else positive_number(time_limit, "time_limit")
 
 
 def limit(seconds: float) -> AbstractContextManager[None]:

@@ -26,10 +26,12 @@ def plain(label: Any) -> Any:
     return None if type(label).__name__ == "NAType" or label != label else label
 
 
-def listing(items: Sequence[Any], word: Callable[[Any], str] = repr) -> str:
+def listing(
+    items: Sequence[Any], word: Callable[[Any], str] = repr, most: int = _MOST_LISTED
+) -> str:
     """The first few items, and how many more there are."""
-    hidden = len(items) - _MOST_LISTED
-    return ", ".join(map(word, items[:_MOST_LISTED])) + f" and {hidden} more" * (hidden > 0)
+    hidden = len(items) - most
+    return ", ".join(map(word, items[:most])) + f" and {hidden} more" * (hidden > 0)
 
 
 def shared_index(first: Any, second: Any, what: str) -> Any:

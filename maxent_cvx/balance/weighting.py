@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ import numpy as np
 from .. import deadline
 from ..constraints import Constraint
 from ..errors import InfeasibleError
-from ..inputs import Array, frozen, positive_number
+from ..inputs import Array, frozen
 from ..problem import Problem
 from ..tabular.categories import listing
 from ..tabular.frames import Frame, is_name
@@ -90,7 +89,7 @@ def entropy_balance(
             f"The treatment {treatment!r} cannot be balanced. Take it out of covariates."
         )
     tolerances = checked_tolerances(tolerance, names)
-    seconds = math.inf if time_limit is None else positive_number(time_limit, "time_limit")
+    seconds = deadline.checked_seconds(time_limit)
     with deadline.limit(seconds), serial_blas():
         frame = Frame(data, treatment, base_weights)
         groups = Groups.read(frame, treatment, treated, estimand, base_weights)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import replace
 from typing import Any
 
@@ -96,7 +95,7 @@ class ContinuousProblem(Builder):
         if "points" in options:
             raise TypeError("Give points with the support: ContinuousProblem(..., points=[...]).")
         tol = None if tol is None else positive_number(tol, "tol")
-        seconds = math.inf if time_limit is None else positive_number(time_limit, "time_limit")
+        seconds = deadline.checked_seconds(time_limit)
         integrand = Integrand(self._box, self._prior, dict(self._statements), self._points)
         with deadline.limit(seconds):
             return Density(fit(integrand, tol, {"solver": solver, **options}))

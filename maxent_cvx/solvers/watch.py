@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 from .. import deadline
-from ..inputs import positive_number
 
 
 class Watch:
@@ -19,7 +17,7 @@ class Watch:
         total: int | None = None,
         unit: str = "step",
     ) -> None:
-        seconds = math.inf if time_limit is None else positive_number(time_limit, "time_limit")
+        seconds = deadline.checked_seconds(time_limit)
         self._limit = deadline.limit(seconds)
         self._bar: Any = None
         if progress:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections import Counter
 from collections.abc import Hashable, Mapping
 from dataclasses import replace
@@ -107,7 +106,7 @@ def rake(
     >>> mx.rake(data, margins, base_weights="design", weight_bounds=(None, 5)).weights.round(6)
     array([3., 5., 1., 1.])
     """
-    seconds = math.inf if time_limit is None else positive_number(time_limit, "time_limit")
+    seconds = deadline.checked_seconds(time_limit)
     with deadline.limit(seconds):
         frame, by = Frame(df, base_weights), columns_of(by)
         tables = {

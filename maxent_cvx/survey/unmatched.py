@@ -19,8 +19,7 @@ class UnmatchedLabels(ValueError):
 
 def all_of(items: Sequence[Any], word: Callable[[Any], str]) -> str:
     """Every item, so that the user can mend them all at once."""
-    hidden = len(items) - _MOST_LABELS
-    return ", ".join(map(word, items[:_MOST_LABELS])) + f" and {hidden} more" * (hidden > 0)
+    return listing(items, word, _MOST_LABELS)
 
 
 def groups_without_rows(what: str, absent: Sequence[Level], groups: Sequence[Level]) -> str:
