@@ -3,17 +3,17 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from .analysis.penalties import RowSets
-from .analysis.sensitivity import Sensitivity
-from .certificate import Certificate
-from .constraints import Constraint
-from .display.tables import Table
-from .distortions import Custom, Distortion, Huber, Norm, Squared
+from ._base.tables import Table
+from ._model.constraints import Constraint
+from ._model.distortions import Custom, Distortion, Huber, Norm, Squared
+from ._model.moments import Moment, mean, probability
+from ._results.penalties import RowSets
+from ._results.sensitivity import Sensitivity
+from ._results.solution import Solution, Status
+from ._verify.certificate import Certificate
 from .errors import ConvergenceError, InfeasibleError
-from .moments import Moment, mean, probability
-from .paths.path import Path
 from .problem import Problem, ReverseProblem
-from .solution import Solution, Status
+from .solvers.paths.path import Path
 
 if TYPE_CHECKING:
     from . import lime as lime

@@ -8,13 +8,13 @@ from dataclasses import dataclass, fields
 from functools import cache
 from typing import Any
 
-from .certificate import UNPOLISHED_TOL, Certificate
-from .display.tables import Summarised, Table
+from ._base.inputs import positive_number
+from ._base.tables import Summarised, Table
+from ._base.watch import Watch
+from ._results.solution import Solution
+from ._verify.certificate import UNPOLISHED_TOL, Certificate
 from .errors import ConvergenceError, InfeasibleError
-from .inputs import positive_number
 from .problem import CONIC_SOLVERS, BaseProblem, Problem
-from .solution import Solution
-from .solvers.watch import Watch
 
 SOLVERS = (*CONIC_SOLVERS, "NEWTON")
 _FIGURES = tuple(f.name for f in fields(Certificate) if f.name not in ("tol", "form"))

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from .certificate import Certificate
-    from .inputs import Array
+    from ._base.inputs import Array
+    from ._verify.certificate import Certificate
 
 
 class InfeasibleError(Exception):

@@ -9,33 +9,31 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from . import priors
-from .analysis.penalties import chosen_block
-from .borrowed import borrow
-from .builder import Builder
-from .certificate import DEFAULT_TOL, UNPOLISHED_TOL, Certificate
-from .constraints import Constraint, View
-from .distortions import Distortion
-from .divergences import Divergence, ReversedEntropy
-from .form import Block, Form, standard_form
-from .inputs import (
-    Array,
-    as_floats,
-    as_real,
-    as_table,
-    frozen,
-    positive_number,
+from ._base.borrowed import borrow
+from ._base.inputs import Array, as_floats, as_real, as_table, frozen, positive_number
+from ._base.labels import (
+    in_label_order,
+    matrix_axes,
+    multipliers_in_order,
     shared_index,
+    vector_index,
 )
-from .labels import in_label_order, matrix_axes, multipliers_in_order, vector_index
-from .moments import Moment
-from .paths.continuation import Solve
-from .paths.path import Path, checked_sigmas, traced
-from .paths.threshold import exact_threshold
-from .rules import StatedRule, snapshot
-from .solution import Solution
+from ._base.watch import Watch
+from ._model import priors
+from ._model.builder import Builder
+from ._model.constraints import Constraint, View
+from ._model.distortions import Distortion
+from ._model.form import Block, Form, standard_form
+from ._model.moments import Moment
+from ._model.objectives import Divergence, ReversedEntropy
+from ._model.user_constraints import StatedRule, snapshot
+from ._results.penalties import chosen_block
+from ._results.solution import Solution
+from ._verify.certificate import DEFAULT_TOL, UNPOLISHED_TOL, Certificate
 from .solvers import dual
-from .solvers.watch import Watch
+from .solvers.paths.continuation import Solve
+from .solvers.paths.path import Path, checked_sigmas, traced
+from .solvers.paths.threshold import exact_threshold
 
 if TYPE_CHECKING:
     from .solvers.conic.model import CvxpyModel

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from maxent_cvx.balls import project
+from maxent_cvx._model.projections import project
 
 POWERS = [1, 1.01, 1.5, 2, 3, 40]
 

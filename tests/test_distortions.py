@@ -7,9 +7,9 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 import maxent_cvx as mx
-from maxent_cvx.form import Block
+from maxent_cvx._model.form import Block
+from maxent_cvx._model.penalty import Penalty
 from maxent_cvx.solvers.step import newton_step
-from maxent_cvx.terms import Terms
 
 COV = np.array([[2, 0.5, 0], [0.5, 1, -0.3], [0, -0.3, 0.5]])
 BUILT_IN = [
@@ -30,7 +30,7 @@ TIGHT = {"solver": "CLARABEL", "tol_gap_abs": 1e-11, "tol_gap_rel": 1e-11, "tol_
 def test_contract(distortion, sides):
     """The value and the proximal map, which with a unit Hessian is Newton's step."""
     lo, hi = (np.array(end, dtype=float) for end in SIDES[sides])
-    terms = Terms([Block("c", slice(0, 3), distortion=distortion, sigma=0.7)], lo, hi)
+    terms = Penalty([Block("c", slice(0, 3), distortion=distortion, sigma=0.7)], lo, hi)
     for point in np.random.default_rng(0).normal(size=(3, 3)) * [[0.2], [1], [5]]:
         assert distortion.value(point) == pytest.approx(
             distortion.expression(cp.Constant(point)).value

@@ -13,17 +13,17 @@ from scipy import optimize, sparse
 from scipy.special import softmax
 
 import maxent_cvx as mx
-from maxent_cvx.custom.penalty import CustomPenalty
-from maxent_cvx.divergences import RelativeEntropy
-from maxent_cvx.kernels.matrix import Matrix
-from maxent_cvx.kernels.sparse_matrix import SparseMatrix
+from maxent_cvx._linalg.operator import Matrix
+from maxent_cvx._linalg.sparse import SparseMatrix
+from maxent_cvx._model.custom.penalty import CustomPenalty
+from maxent_cvx._model.objectives import RelativeEntropy
+from maxent_cvx._model.penalty import Penalty
 from maxent_cvx.lime import lime_weights
-from maxent_cvx.paths import corrector
 from maxent_cvx.solvers import dual
 from maxent_cvx.solvers.conic import route
 from maxent_cvx.solvers.conic.formulation import Formulation
 from maxent_cvx.solvers.lockstep import batch
-from maxent_cvx.terms import Terms
+from maxent_cvx.solvers.paths import corrector
 
 FAULTS = ["permuted weights", "ignored prior", "wrong y", "skipped outcomes", "skipped constraint"]
 SHAPES = {"small": (40, 4), "blocks": (70_000, 4), "sparse": (8000, 40), "dask": (400, 4)}
@@ -95,7 +95,7 @@ def break_newton(inject, fault):
 
     def iterates(original, form, _, *rest):
         form = without_last_row(form)
-        return original(form, Terms(form.blocks, form.lo, form.hi), *rest)
+        return original(form, Penalty(form.blocks, form.lo, form.hi), *rest)
 
     if fault == "skipped constraint":
         inject(dual, "iterates", iterates)

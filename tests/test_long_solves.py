@@ -9,8 +9,8 @@ from threadpoolctl import threadpool_info
 
 import maxent_cvx as mx
 from benchmarks import data
-from maxent_cvx.kernels import sweep
-from maxent_cvx.kernels.matrix import Matrix
+from maxent_cvx._linalg import sweep
+from maxent_cvx._linalg.operator import Matrix
 
 
 def problem_of(case):

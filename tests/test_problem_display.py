@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 
 import maxent_cvx as mx
-from maxent_cvx.constraints import View
-from maxent_cvx.display import problems as display
+from maxent_cvx._model import display as display
+from maxent_cvx._model.constraints import View
 
 X = mx.mean([0, 1, 2])
 PAIR = mx.mean([[0, 1], [1, 0], [2, 2]])

@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 
 import maxent_cvx as mx
-from maxent_cvx import deadline
+from maxent_cvx._base import deadline
 
 GRID = {"row": list("aabb"), "column": list("xyxy"), "x": [1, 2, 3, 4]}
 EVEN = {"row": {"a": 2, "b": 2}}

@@ -17,9 +17,10 @@ from numpy.testing import assert_allclose
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import maxent_cvx as mx
-from maxent_cvx import deadline, threads, verifier
-from maxent_cvx.paths import corrector
+from maxent_cvx._base import deadline, threads
+from maxent_cvx._verify import verifier
 from maxent_cvx.solvers import conflicts, dual
+from maxent_cvx.solvers.paths import corrector
 
 DIE = mx.mean(np.arange(1, 7))
 

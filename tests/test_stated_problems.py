@@ -14,7 +14,7 @@ from scipy import sparse
 from scipy.special import expit, softmax
 
 import maxent_cvx as mx
-from maxent_cvx.borrowed import DataChanged
+from maxent_cvx._base.borrowed import DataChanged
 
 SIZED = mx.mean([0, 1, 2, 3]) <= 5
 each_start = pytest.mark.parametrize("prior", [np.ones(4), None], ids=["k known", "k unknown"])

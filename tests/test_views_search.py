@@ -10,7 +10,7 @@ from scipy.optimize import minimize_scalar
 from statsmodels.emplike.descriptive import DescStat
 
 import maxent_cvx as mx
-from maxent_cvx import deadline
+from maxent_cvx._base import deadline
 from maxent_cvx.errors import OutOfTime
 from maxent_cvx.views import search
 

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import deadline
-from ..inputs import Array, frozen
-from ..labels import Labelled
+from .._base import deadline
+from .._base.inputs import Array, frozen
+from .._base.labels import Labelled
 from ..tabular.categories import Categories, listing
 from ..tabular.frames import Frame, is_name, reads_as_number
 from .groups import Groups

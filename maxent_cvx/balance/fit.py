@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from ..display.tables import Summarised, Table
-from ..inputs import Array
+from .._base.inputs import Array
+from .._base.tables import Summarised, Table
+from .._base.threads import serial_blas
+from .._results.solution import Solution, Status
 from ..problem import Problem
-from ..solution import Solution, Status
 from ..tabular.categories import listing
 from ..tabular.estimates import Estimate
 from ..tabular.frames import Frame, name_of
-from ..threads import serial_blas
 from .features import Features
 from .groups import NAMES, Groups
 from .sandwich import group_mean, uncertainty

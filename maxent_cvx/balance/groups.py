@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..inputs import Array
+from .._base.inputs import Array
 from ..tabular.categories import listing, plain
 from ..tabular.frames import Frame
 

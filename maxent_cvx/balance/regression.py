@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..inputs import Array, Mask
-from ..kernels import sweep
-from ..kernels.matrix import Matrix
+from .._base.inputs import Array, Mask
+from .._linalg import sweep
+from .._linalg.operator import Matrix
 
 # Directions with less than this share of the terms' variance are collinear.
 _COLLINEAR = 1e-13

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..inputs import Array, Mask
+from .._base.inputs import Array, Mask
 from ..tabular.categories import Codes
 from .groups import Groups
 from .regression import Regression

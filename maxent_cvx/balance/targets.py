@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from .. import deadline
-from ..inputs import BLOCK_ENTRIES, Array, Mask, positive_number
+from .._base import deadline
+from .._base.inputs import BLOCK_ENTRIES, Array, Mask, positive_number
 from .features import Features, by_covariate
 from .groups import Groups
 

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from .. import deadline
-from ..constraints import Constraint
+from .._base import deadline
+from .._base.inputs import Array, frozen
+from .._base.threads import serial_blas
+from .._model.constraints import Constraint
 from ..errors import InfeasibleError
-from ..inputs import Array, frozen
 from ..problem import Problem
 from ..tabular.categories import listing
 from ..tabular.frames import Frame, is_name
-from ..threads import serial_blas
 from .features import Features, column_names, expanded
 from .fit import BalanceFit
 from .groups import NAMES, TREATED, Groups

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..inputs import Array
+from .._base.inputs import Array
 
 # A unit of t spans this many standard deviations near the centre.
 STRETCH = 3.0

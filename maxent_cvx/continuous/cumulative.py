@@ -8,7 +8,7 @@ import numpy as np
 from scipy.interpolate import PPoly
 from scipy.optimize.elementwise import find_root
 
-from ..inputs import Array
+from .._base.inputs import Array
 from .quadrature import lobatto
 
 # Short cells of low degree keep the power basis well conditioned, and the tails accurate.

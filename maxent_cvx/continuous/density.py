@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..certificate import DEFAULT_TOL, Certificate
-from ..display.tables import Summarised, Table
-from ..inputs import Array, as_real, frozen
-from ..solution import Status, target_text
+from .._base.inputs import Array, as_real, frozen
+from .._base.tables import Summarised, Table
+from .._results.solution import Status, target_text
+from .._verify.certificate import DEFAULT_TOL, Certificate
 from .failures import NoMinimiserError
 from .functions import as_pairs
 from .integrand import Integrand

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from .. import deadline
-from ..certificate import Certificate
+from .._base import deadline
+from .._base.inputs import Array, Mask, frozen
+from .._results.solution import Solution
+from .._verify.certificate import Certificate
 from ..errors import ConvergenceError
-from ..inputs import Array, Mask, frozen
 from ..problem import Problem
-from ..solution import Solution
 from .coordinates import STRETCH
 from .integrand import Integrand, Tilted, usable
 

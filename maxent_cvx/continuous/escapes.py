@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from .. import deadline
+from .._base import deadline
+from .._base.inputs import Array
+from .._results.solution import Solution
 from ..errors import ConvergenceError, InfeasibleError
-from ..inputs import Array
-from ..solution import Solution
 from .discrete import Discrete
 
 # y is kept inside the bound by this share of its terms, which is more than rounding can undo.

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..inputs import Array
+from .._base.inputs import Array
 from .integrand import Face, Integrand, usable
 from .quadrature import Region
 from .sampling import THOROUGH, everywhere

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..inputs import EPS, Array
+from .._base.inputs import EPS, Array
 from .integrand import FACE_ROUNDING, Face, Integrand
 
 # Features on a scale of one that agree to this much are taken as equal, as the certificate does.

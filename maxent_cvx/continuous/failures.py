@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..certificate import Certificate
+from .._base.inputs import Array, frozen
+from .._results.solution import target_text
+from .._verify.certificate import Certificate
 from ..errors import ConvergenceError, InfeasibleError
-from ..inputs import Array, frozen
-from ..solution import target_text
 from .integrand import Integrand, Tilted, usable
 from .quadrature import Rule
 from .tails import Rays, Tails

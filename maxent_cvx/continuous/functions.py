@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from ..inputs import Array, as_floats, as_real, frozen
+from .._base.inputs import Array, as_floats, as_real, frozen
 
 MOST_DIMENSIONS = 3
 _QUANTILES = np.array([0.16, 0.5, 0.84])

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import deadline
-from ..constraints import Constraint
-from ..inputs import EPS, Array, Mask
+from .._base import deadline
+from .._base.inputs import EPS, Array, Mask
+from .._model.constraints import Constraint
 from .coordinates import Axis, Frame
 from .functions import Function, Prior
 

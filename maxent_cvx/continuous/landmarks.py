@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ..inputs import Array, Mask
+from .._base.inputs import Array, Mask
 from .coordinates import STRETCH, Axis, Frame
 from .functions import trial_points
 from .integrand import Integrand

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..inputs import Array
+from .._base.inputs import Array
 from . import failures
 from .discrete import Discrete, bounded_rows
 from .events import search_constant_rows

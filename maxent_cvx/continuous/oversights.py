@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..inputs import Array
+from .._base.inputs import Array
 from . import failures
 from .coordinates import Frame
 from .integrand import Integrand, Tilted, has_events, underflowing, usable

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from .. import deadline
-from ..builder import Builder
-from ..constraints import Constraint
-from ..display.problems import density_setting, problem_latex, problem_text
-from ..inputs import positive_number
-from ..moments import Moment
+from .._base import deadline
+from .._base.inputs import positive_number
+from .._model.builder import Builder
+from .._model.constraints import Constraint
+from .._model.display import density_setting, problem_latex, problem_text
+from .._model.moments import Moment
 from .density import Density
 from .functions import as_pairs, checked_function, checked_points, checked_prior
 from .integrand import Integrand

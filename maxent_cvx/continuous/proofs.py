@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._base.inputs import EPS, Array
 from ..errors import InfeasibleError
-from ..inputs import EPS, Array
 from . import failures
 from .discrete import Discrete, stated
 from .integrand import FACE_ROUNDING, Face, Integrand, underflowing, usable

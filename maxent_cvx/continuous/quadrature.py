@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.polynomial import legendre
 
-from ..inputs import EPS, Array, Mask
+from .._base.inputs import EPS, Array, Mask
 from .coordinates import Frame
 from .integrand import Integrand, Tilted
 

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import deadline
-from ..certificate import Certificate
+from .._base import deadline
+from .._base.inputs import Array
+from .._results.solution import Solution, Status
+from .._verify.certificate import Certificate
 from ..errors import ConvergenceError, InfeasibleError
-from ..inputs import Array
-from ..solution import Solution, Status
 from . import failures
 from .discrete import Discrete, log_total
 from .faces import exposing_face

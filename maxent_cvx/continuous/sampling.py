@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..inputs import Array
+from .._base.inputs import Array
 from .coordinates import STRETCH, Frame
 from .integrand import Integrand
 from .landmarks import scan_points

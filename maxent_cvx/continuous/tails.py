@@ -8,7 +8,7 @@ from itertools import product
 
 import numpy as np
 
-from ..inputs import Array, Mask
+from .._base.inputs import Array, Mask
 from .coordinates import Frame
 from .integrand import Integrand, Tilted, usable
 

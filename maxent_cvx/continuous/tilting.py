@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from .. import deadline
-from ..certificate import DEFAULT_TOL, UNPOLISHED_TOL
+from .._base import deadline
+from .._base.inputs import Array
+from .._results.solution import Solution, Status
+from .._verify.certificate import DEFAULT_TOL, UNPOLISHED_TOL
 from ..errors import ConvergenceError, InfeasibleError
-from ..inputs import Array
-from ..solution import Solution, Status
 from . import failures
 from .discrete import Discrete, bounded_rows
 from .escapes import integrable, with_shortfalls

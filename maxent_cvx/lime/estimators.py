@@ -13,11 +13,11 @@ from sklearn.utils import check_scalar
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, check_is_fitted, check_X_y, validate_data
 
-from ..certificate import DEFAULT_TOL
-from ..containers import column_labels, index_of, is_dict
-from ..distortions import Distortion, checked_distortion
-from ..inputs import Array, as_floats, as_real
-from ..labels import label_order, shared_index, table_index
+from .._base.containers import column_labels, index_of, is_dict
+from .._base.inputs import Array, as_floats, as_real
+from .._base.labels import label_order, shared_index, table_index
+from .._model.distortions import Distortion, checked_distortion
+from .._verify.certificate import DEFAULT_TOL
 from .weights import Weigher
 
 _EUCLIDEAN = ("euclidean", "l2", "minkowski", "nan_euclidean", "sqeuclidean")

@@ -8,21 +8,21 @@ from typing import Any
 
 import numpy as np
 
-from .. import deadline
-from ..certificate import DEFAULT_TOL
-from ..containers import Labels, column_labels
-from ..distortions import Distortion, Norm, checked_distortion
-from ..divergences import RelativeEntropy
+from .._base import deadline
+from .._base.containers import Labels, column_labels
+from .._base.inputs import Array, as_floats, as_real, as_table, positive_number
+from .._base.labels import Labelled, in_label_order
+from .._base.threads import fold
+from .._base.watch import Watch
+from .._linalg.operator import Matrix
+from .._model.distortions import Distortion, Norm, checked_distortion
+from .._model.form import Block, Form
+from .._model.objectives import RelativeEntropy
+from .._model.penalty import Penalty
+from .._verify.certificate import DEFAULT_TOL
 from ..errors import ConvergenceError
-from ..form import Block, Form
-from ..inputs import Array, as_floats, as_real, as_table, positive_number
-from ..kernels.matrix import Matrix
-from ..labels import Labelled, in_label_order
 from ..solvers import dual
 from ..solvers.lockstep import batch
-from ..solvers.watch import Watch
-from ..terms import Terms
-from ..threads import fold
 
 # The neighbours, of shape (n, k, m), and the points, (n, m), of a run of queries.
 Gather = Callable[[slice], tuple[Any, Any]]
@@ -148,7 +148,7 @@ class Weigher:
         weights = np.full((n, self.k), np.nan)
         starts: dict[int, Array] = {}
         block = Block("point", slice(0, self.m), distortion=self.distortion, sigma=self.sigma)
-        terms = Terms([block], targets := np.zeros(self.m), targets)
+        terms = Penalty([block], targets := np.zeros(self.m), targets)
 
         def in_lockstep(run: slice) -> None:
             if deadline.remaining() < 0:
@@ -174,7 +174,7 @@ class Weigher:
                 watch.advance()
         return weights
 
-    def _alone(self, terms: Terms, neighbors: Any, point: Any, start: Array | None) -> Array:
+    def _alone(self, terms: Penalty, neighbors: Any, point: Any, start: Array | None) -> Array:
         b, matrix = (
             np.asarray(point, dtype=np.float64),
             Matrix([as_table(neighbors.T, "neighbors")]),

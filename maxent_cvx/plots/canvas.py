@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from ..display.formulas import name
-from ..inputs import Array
+from .._base.formulas import name
+from .._base.inputs import Array
 
 # The same thing has the same colour in every plot. The others follow the user's style.
 PRIOR, SOLUTION, TARGET, PROOF = "0.6", "C0", "C1", "C3"

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..form import Block, Form
-from ..inputs import Array
-from ..terms import Terms
+from .._base.inputs import Array
+from .._model.form import Block, Form
+from .._model.penalty import Penalty
 
 
 def conjugate(form: Form, y: Array) -> Array:
@@ -17,7 +17,7 @@ def conjugate(form: Form, y: Array) -> Array:
     """
     low, high = form.room(np.zeros(form.lo.size))
     low, high = np.where(np.isinf(low), high, low), np.where(np.isinf(high), low, high)
-    terms = Terms(form.blocks, form.lo, form.hi)
+    terms = Penalty(form.blocks, form.lo, form.hi)
     total: Array = terms.support(y, low, high) + np.vecdot(y, terms.quadratic_times(y)) / 2
     for block in terms.custom:
         own, bound = y[:, block.rows], np.where(y > 0, high, low)[:, block.rows]

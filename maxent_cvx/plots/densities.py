@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from ..inputs import Array
+from .._base.inputs import Array
 from .canvas import attribute, axes, checked_limits, finished, literal
 
 _TAIL = 1e-3

@@ -8,12 +8,12 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.patches import Polygon
 
-from ..form import Form
-from ..inputs import Array
-from ..kernels import sweep
-from ..solution import Status
-from ..terms import Terms
-from ..verifier import certify
+from .._base.inputs import Array
+from .._linalg import sweep
+from .._model.form import Form
+from .._model.penalty import Penalty
+from .._results.solution import Status
+from .._verify.verifier import certify
 from .canvas import GUIDE, PROOF, SOLUTION, TARGET, axes, checked_limits, circle, finished, literal
 from .conjugates import conjugate
 from .pooling import pooled
@@ -48,7 +48,7 @@ def dual_function(problem: Any, *, limits: Any = None, ax: Axes | None = None) -
     m = _drawable_rows(form_of(problem))
     outcome = outcome_of(problem)
     form, solution, ray = outcome
-    terms = Terms(form.blocks, form.lo, form.hi)
+    terms = Penalty(form.blocks, form.lo, form.hi)
     window = _window(outcome, terms) if limits is None else checked_limits(limits, m)
     count = (_POINTS_THROUGH_CVXPY if terms.custom else _POINTS)[m]
     ticks = np.linspace(window[0], window[1], count).T
@@ -102,7 +102,7 @@ def _drawable_rows(form: Form) -> int:
     return form.lo.size
 
 
-def _window(outcome: Outcome, terms: Terms) -> Array:
+def _window(outcome: Outcome, terms: Penalty) -> Array:
     """The low and high corners of a box around zero, y and any ball of a like size."""
     form, solution, _ = outcome
     prior = form.divergence.tilt(form.matrix, np.zeros(form.lo.size), sweep.NONE)
@@ -128,14 +128,14 @@ def _dual_values(form: Form, ticks: Array) -> Any:
     return np.ma.masked_invalid(-smooth - conjugate(form, points)).reshape(mesh.shape[:-1])
 
 
-def _allowed(form: Form, terms: Terms, window: Array) -> Array:
+def _allowed(form: Form, terms: Penalty, window: Array) -> Array:
     """The outline of the allowed multipliers: a far ellipse, drawn in to the nearest of them."""
     far = 100 * np.abs(window).max(axis=0) * circle(720)[:, : form.lo.size]
     outline: Array = terms.nearest_allowed(far / form.unit) * form.unit
     return outline
 
 
-def _allowed_label(form: Form, terms: Terms) -> str:
+def _allowed_label(form: Form, terms: Penalty) -> str:
     ball = terms.cap is not None or any(block.sigma for block, _ in terms.balls)
     if np.isinf(form.lo).any() or np.isinf(form.hi).any():
         return "dual-norm ball, allowed signs" if ball else "allowed signs"

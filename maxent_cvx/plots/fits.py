@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from ..display.tables import Table
-from ..priors import masses
+from .._base.tables import Table
+from .._model.priors import masses
 from .canvas import GUIDE, PRIOR, SOLUTION, attribute, axes, finished, literal
 
 _MOST_COVARIATES = 30

@@ -9,10 +9,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.patches import Polygon
 
-from ..distortions import Norm
-from ..divergences import BoundedEntropy
-from ..form import Form
-from ..inputs import Array
+from .._base.inputs import Array
+from .._model.distortions import Norm
+from .._model.form import Form
+from .._model.objectives import BoundedEntropy
 from .canvas import (
     PRIOR,
     PROOF,

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from ..inputs import Array
+from .._base.inputs import Array
 from .canvas import attribute, axes, finished, literal
 
 _QUANTITIES = {

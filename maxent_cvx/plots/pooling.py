@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from ..divergences import BoundedEntropy, Divergence, RelativeEntropy, ReversedEntropy
-from ..form import Form
-from ..inputs import Array
-from ..kernels.matrix import Matrix
+from .._base.inputs import Array
+from .._linalg.operator import Matrix
+from .._model.form import Form
+from .._model.objectives import BoundedEntropy, Divergence, RelativeEntropy, ReversedEntropy
 
 _MOST_OUTCOMES = 4000
 # The spread of each row's exponent within a cell. The error is about its square over 24.

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..divergences import ReversedEntropy
+from .._base.inputs import Array
+from .._model.form import Form
+from .._model.objectives import ReversedEntropy
+from .._results.solution import Solution
 from ..errors import InfeasibleError
-from ..form import Form
-from ..inputs import Array
 from ..problem import BaseProblem
-from ..solution import Solution
 
 
 class Outcome(NamedTuple):

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from ..containers import as_numpy
-from ..display.tables import number_text
-from ..divergences import ReversedEntropy
-from ..form import Form
-from ..inputs import Array, as_floats
-from ..labels import shared_index, vector_index
-from ..priors import masses
+from .._base.containers import as_numpy
+from .._base.inputs import Array, as_floats
+from .._base.labels import shared_index, vector_index
+from .._base.tables import number_text
+from .._model.form import Form
+from .._model.objectives import ReversedEntropy
+from .._model.priors import masses
 from .canvas import GUIDE, PRIOR, SOLUTION, axes, finished, literal, outcomes_label, thinned
 from .reading import reference_name, row_values, scores, solution_of
 

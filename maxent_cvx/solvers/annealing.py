@@ -12,10 +12,10 @@ from itertools import islice
 
 import numpy as np
 
-from .. import deadline
-from ..form import Form
-from ..inputs import Array
-from ..terms import Terms
+from .._base import deadline
+from .._base.inputs import Array
+from .._model.form import Form
+from .._model.penalty import Penalty
 from .newton import Curvature, iterates
 
 _STEPS_A_STAGE = 15
@@ -54,7 +54,7 @@ def annealed(form: Form, y: Array, kind: Curvature) -> tuple[Array | None, int]:
 def _stage(form: Form, share: float, start: Array, kind: Curvature) -> tuple[Array | None, int]:
     """Solve roughly with a share of every sigma, and count the steps."""
     blocks = tuple(replace(b, sigma=b.sigma * share) if b.sigma else b for b in form.blocks)
-    terms = Terms(blocks, form.lo, form.hi)
+    terms = Penalty(blocks, form.lo, form.hi)
     points = iterates(replace(form, blocks=blocks), terms, terms.nearest_allowed(start), kind)
     for steps, point in enumerate(islice(points, _STEPS_A_STAGE)):
         if point.decrement < 1e-3:

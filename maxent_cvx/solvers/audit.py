@@ -7,12 +7,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from .. import deadline
-from ..certificate import DEFAULT_TOL, Certificate
+from .._base import deadline
+from .._base.inputs import Array
+from .._model.form import Block, Form
+from .._verify.certificate import DEFAULT_TOL, Certificate
+from .._verify.verifier import certify
 from ..errors import ConvergenceError, InfeasibleError
-from ..form import Block, Form
-from ..inputs import Array
-from ..verifier import certify
 from . import dual
 
 # Weights that meet every condition must also be this near the solution: five times tol, or the

@@ -7,13 +7,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from .. import deadline
-from ..divergences import BoundedEntropy
+from .._base import deadline
+from .._base.inputs import Array, Mask, frozen
+from .._linalg import sweep
+from .._model.form import Form, rows_of
+from .._model.objectives import BoundedEntropy
+from .._results.solution import target_text
 from ..errors import InfeasibleError, OutOfTime
-from ..form import Form, rows_of
-from ..inputs import Array, Mask, frozen
-from ..kernels import sweep
-from ..solution import target_text
 from .rays import Hull
 
 # Each trial costs a solve. A clash of more rows than this is thinned only in large pieces.

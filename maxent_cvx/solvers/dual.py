@@ -8,24 +8,25 @@ from functools import cached_property
 
 import numpy as np
 
-from .. import deadline, farkas
-from ..certificate import DEFAULT_TOL
+from .._base import deadline
+from .._base.inputs import Array
+from .._base.threads import serial_blas
+from .._base.watch import Watch
+from .._linalg import sweep
+from .._model.form import Form
+from .._model.penalty import Penalty
+from .._results.solution import Solution, solution
+from .._verify import farkas
+from .._verify.certificate import DEFAULT_TOL
+from .._verify.farkas import Proof
+from .._verify.verifier import Verdict, certify
 from ..errors import ConvergenceError, OutOfTime
-from ..farkas import Proof
-from ..form import Form
-from ..inputs import Array
-from ..kernels import sweep
-from ..solution import Solution, solution
-from ..terms import Terms
-from ..threads import serial_blas
-from ..verifier import Verdict, certify
 from . import conflicts, starts
 from .annealing import annealed
 from .failures import unverified
 from .newton import Curvature, Guess, Iterate, iterates
 from .progress import Progress, dual_value
 from .rays import Hull
-from .watch import Watch
 
 MOST_DENSE_ROWS = 5000
 # Past these, applying the Hessian is cheaper than forming it.
@@ -43,7 +44,7 @@ class Options:
     max_iter: int = 500
     hessian: str = "auto"
 
-    def curvature(self, form: Form, terms: Terms) -> Curvature:
+    def curvature(self, form: Form, terms: Penalty) -> Curvature:
         """How the Hessian is held at first."""
         m, needs_dense = form.matrix.m, terms.needs_dense_hessian
         if self.hessian not in ("auto", "dense", "matrix-free"):
@@ -104,7 +105,7 @@ class _Run:
     def __init__(self, form: Form, tol: float, options: Options, watch: Watch | None = None):
         self.stated = self.form = form
         self.tol, self.options, self.watch = tol, options, watch
-        self.terms = Terms(form.blocks, form.lo, form.hi)
+        self.terms = Penalty(form.blocks, form.lo, form.hi)
         self.curvature = options.curvature(form, self.terms)
         self.faces: list[Array] = []
         self.point: Iterate | None = None
@@ -301,7 +302,7 @@ class _Run:
         room = 4 * farkas.ROUNDING
         lo = np.where(pressed < 0, form.lo - room * np.abs(form.lo), form.lo)
         hi = np.where(pressed > 0, form.hi + room * np.abs(form.hi), form.hi)
-        self.form, self.terms = replace(form, lo=lo, hi=hi), Terms(form.blocks, lo, hi)
+        self.form, self.terms = replace(form, lo=lo, hi=hi), Penalty(form.blocks, lo, hi)
         self.faces, self.doubts_faces = [], True
 
     def _lifted(self, ray: Array) -> Array | None:

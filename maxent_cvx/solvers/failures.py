@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from .._base.inputs import EPS
+from .._model.penalty import Penalty
+from .._verify.verifier import Verdict
 from ..errors import ConvergenceError
-from ..inputs import EPS
-from ..terms import Terms
-from ..verifier import Verdict
 
 
 def unverified(
@@ -44,7 +44,7 @@ def _advice(solver: str, verdict: Verdict, status: str) -> str:
     if "time_limit" in status or (newton and "max_iter" in status and not (blurred or verdict.ok)):
         limit = "time_limit" if "time_limit" in status else "max_iter"
         return f"Raise {limit}, and pass this error's y as start= to carry on."
-    if newton and "could not" in status and Terms(blocks, form.lo, form.hi).custom:
+    if newton and "could not" in status and Penalty(blocks, form.lo, form.hi).custom:
         return (
             "Clarabel could not solve a custom distortion's step. Check that it is finite near the "
             "targets, and that any radius exceeds its least value."

@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..divergences import Tilt
-from ..form import Form, outside
-from ..inputs import Array, Mask
-from ..kernels import curvature, rowspace, sweep
-from ..kernels.matrix import Matrix
-from ..terms import Terms
+from .._base.inputs import Array, Mask
+from .._linalg import curvature, rowspace, sweep
+from .._linalg.operator import Matrix
+from .._model.form import Form, outside
+from .._model.objectives import Tilt
+from .._model.penalty import Penalty
 from .step import newton_step
 
 # Damping, as a share of each row's variance. The least value covers the rounding in the Hessian.
@@ -95,7 +95,7 @@ class Guess(NamedTuple):
 
 def iterates(
     form: Form,
-    terms: Terms,
+    terms: Penalty,
     y: Array,
     kind: Curvature,
     guess: Guess | None = None,
@@ -198,7 +198,7 @@ def iterates(
 
 
 def _pull_over_rounding(
-    terms: Terms, y: Array, low: Array, high: Array, metric: Array, tol: float
+    terms: Penalty, y: Array, low: Array, high: Array, metric: Array, tol: float
 ) -> float:
     """The largest miss of a row's optimality condition, as a multiple of its rounding.
 
@@ -227,7 +227,7 @@ def _reconciled(
     return low, high
 
 
-def _hessian_price(form: Form, terms: Terms) -> float:
+def _hessian_price(form: Form, terms: Penalty) -> float:
     """What a Hessian adds to a step, in steps without one. The terms are nanoseconds."""
     k, m = form.matrix.k, form.matrix.entries / form.matrix.k
     overhead = 3e6 if terms.custom else 7e4 if terms.smooth else 2e5

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import math
 
-from ..inputs import EPS
-from ..kernels.curvature import Factored
-from ..terms import Terms
+from .._base.inputs import EPS
+from .._linalg.curvature import Factored
+from .._model.penalty import Penalty
 from .newton import Iterate
 
 # Steps without any gain before giving up.
 _STALLED = 25
 
 
-def dual_value(point: Iterate, terms: Terms) -> float:
+def dual_value(point: Iterate, terms: Penalty) -> float:
     """The dual objective, leaving out custom blocks. It starts at zero and falls."""
     y, tilt = point.y, point.tilt
     value = tilt.value + tilt.mean @ y + terms.support(y, *point.form.room(tilt.mean))
@@ -37,7 +37,7 @@ class Progress:
         The steps since the last gain.
     """
 
-    def __init__(self, terms: Terms, tol: float, patience: int) -> None:
+    def __init__(self, terms: Penalty, tol: float, patience: int) -> None:
         self._terms, self._tol, self._patience = terms, tol, patience
         self._least_decrement = self._least_value = math.inf
         self._slow = self._blind = self.idle = 0

@@ -7,11 +7,11 @@ from functools import cached_property
 
 import numpy as np
 
-from .. import farkas
-from ..farkas import ROUNDING, Proof
-from ..form import Form
-from ..inputs import Array, Mask
-from ..kernels import curvature
+from .._base.inputs import Array, Mask
+from .._linalg import curvature
+from .._model.form import Form
+from .._verify import farkas
+from .._verify.farkas import ROUNDING, Proof
 
 # Scores that vary less than this, next to the rows, come from a nearly redundant ray.
 _FAINT = 1e-3

@@ -9,12 +9,12 @@ from itertools import islice
 
 import numpy as np
 
-from ..divergences import RelativeEntropy
-from ..form import Form, outside
-from ..inputs import Array, frozen
-from ..kernels import curvature, sweep
-from ..kernels.matrix import Matrix
-from ..terms import Terms, binding
+from .._base.inputs import Array, frozen
+from .._linalg import curvature, sweep
+from .._linalg.operator import Matrix
+from .._model.form import Form, outside
+from .._model.objectives import RelativeEntropy
+from .._model.penalty import Penalty, binding
 from .newton import LEAST_DAMPING, Curvature, Guess, Iterate, damping_metric, iterates, needs_centre
 from .step import newton_step
 
@@ -26,7 +26,7 @@ _FAR, _MILD_TILT = 1e4, 10.0
 _RARE = 1e-2
 
 
-def from_sample(form: Form, terms: Terms) -> tuple[Form, Array, Guess | None] | None:
+def from_sample(form: Form, terms: Penalty) -> tuple[Form, Array, Guess | None] | None:
     """Solve a sample of the outcomes, for a first y and, if it can be trusted, a Hessian."""
     matrix, divergence = form.matrix, form.divergence
     size = min(max(2000, 300 * matrix.m, matrix.k // 40), matrix.k // 7, 2**22 // matrix.m)
@@ -81,7 +81,7 @@ def _denoised(hessian: Array, error: float) -> tuple[Array, float]:
     return hessian, 1.0
 
 
-def for_far_targets(point: Iterate, terms: Terms) -> Array | None:
+def for_far_targets(point: Iterate, terms: Penalty) -> Array | None:
     """Presolve: give soft rows whose targets are far out of reach the multipliers that they need.
 
     No weights change such a row's miss much, so its multiplier is known from the start. Left to
@@ -92,7 +92,7 @@ def for_far_targets(point: Iterate, terms: Terms) -> Array | None:
     far = outside(low, high) ** 2 > _FAR**2 * variance
     if terms.couplings or not (far := far & ~form.hard & ~terms.custom_rows).any():
         return None
-    terms = Terms([block for block in form.blocks if block not in terms.custom], form.lo, form.hi)
+    terms = Penalty([block for block in form.blocks if block not in terms.custom], form.lo, form.hi)
     metric = variance + terms.quadratic_diagonal + 1e-280
     y = terms.prox(point.y, np.where(far, low, -np.inf), np.where(far, high, np.inf), metric).point
     # A multiplier that would collapse the weights is better approached in steps.
@@ -100,7 +100,7 @@ def for_far_targets(point: Iterate, terms: Terms) -> Array | None:
     return y if y.any() else None
 
 
-def toward_edges(point: Iterate, terms: Terms, ranges: tuple[Array, Array]) -> Array | None:
+def toward_edges(point: Iterate, terms: Penalty, ranges: tuple[Array, Array]) -> Array | None:
     """A step of iterative scaling, for the shares that must change by orders of magnitude.
 
     Where nearly all the weight is at one end of a row, the rest falls exponentially in y. Newton's
@@ -124,7 +124,7 @@ def toward_edges(point: Iterate, terms: Terms, ranges: tuple[Array, Array]) -> A
     return target if moved and _no_worse(point, terms, target) else None
 
 
-def past_pressed_rows(point: Iterate, terms: Terms, pressed: Array) -> Array | None:
+def past_pressed_rows(point: Iterate, terms: Penalty, pressed: Array) -> Array | None:
     """Jump the multipliers of soft rows whose targets are at or beyond all their entries.
 
     Such a multiplier rises until sigma stops it, but Newton's method raises it by a constant
@@ -142,7 +142,7 @@ def past_pressed_rows(point: Iterate, terms: Terms, pressed: Array) -> Array | N
     return y if _no_worse(point, terms, y) else None
 
 
-def _no_worse(point: Iterate, terms: Terms, y: Array) -> bool:
+def _no_worse(point: Iterate, terms: Penalty, y: Array) -> bool:
     """Whether the dual is as good at y as at the iterate."""
     form, tilt = point.form, point.tilt
     low, high = form.room(tilt.mean)

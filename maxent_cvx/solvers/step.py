@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import deadline
-from ..form import outside
-from ..inputs import EPS, Array
-from ..kernels import curvature
-from ..kernels.curvature import Factored, Hessian, MatrixFree, times
-from ..terms import Prox, Terms
+from .._base import deadline
+from .._base.inputs import EPS, Array
+from .._linalg import curvature
+from .._linalg.curvature import Factored, Hessian, MatrixFree, times
+from .._model.form import outside
+from .._model.penalty import Penalty, Prox
 
 _QUICK_ROUNDS = 8
 _SEARCHED_ROUNDS = 60
@@ -46,7 +46,7 @@ class Step(NamedTuple):
 
 
 def newton_step(
-    terms: Terms, hessian: Hessian, y: Array, low: Array, high: Array, accuracy: float = 1e-6
+    terms: Penalty, hessian: Hessian, y: Array, low: Array, high: Array, accuracy: float = 1e-6
 ) -> Step:
     """The step from ``y``, given a positive definite Hessian and the bounds less the moments."""
     if (
@@ -89,7 +89,7 @@ def newton_step(
 
 
 def _fista(
-    terms: Terms,
+    terms: Penalty,
     hessian: Hessian,
     y: Array,
     low: Array,
@@ -104,7 +104,7 @@ def _fista(
 
 
 def _step_within_bounds(
-    terms: Terms, hessian: Array, y: Array, low: Array, high: Array
+    terms: Penalty, hessian: Array, y: Array, low: Array, high: Array
 ) -> Step | None:
     """Guess which hard inequalities bind and solve for those, at half the general step's cost."""
     scaled = y * hessian.diagonal()
@@ -126,7 +126,7 @@ def _step_within_bounds(
     return None
 
 
-def _with_quadratics(terms: Terms, hessian: Hessian) -> Hessian:
+def _with_quadratics(terms: Penalty, hessian: Hessian) -> Hessian:
     if not terms.quadratic:
         return hessian
     ridge = np.zeros(terms.lo.shape[-1]) if terms.ridge is None else terms.ridge
@@ -150,7 +150,7 @@ class _Model:
     """
 
     def __init__(
-        self, terms: Terms, hessian: Hessian, y: Array, low: Array, high: Array, accuracy: float
+        self, terms: Penalty, hessian: Hessian, y: Array, low: Array, high: Array, accuracy: float
     ) -> None:
         self.terms, self.hessian, self.y, self.accuracy = terms, hessian, y, accuracy
         self.low, self.high = low, high

@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..constraints import Constraint
-from ..containers import Crossed
-from ..inputs import BLOCK_ENTRIES, Array
-from ..moments import Moment
+from .._base.containers import Crossed
+from .._base.inputs import BLOCK_ENTRIES, Array
+from .._model.constraints import Constraint
+from .._model.moments import Moment
 from ..problem import Problem
 from .cells import Positions
 from .targets import Target, quotient

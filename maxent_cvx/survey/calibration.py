@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from .. import deadline
+from .._base import deadline
+from .._base.inputs import Array, frozen
+from .._model.priors import Bounds
+from .._results.solution import Solution
 from ..errors import InfeasibleError
-from ..inputs import Array, frozen
-from ..priors import Bounds
 from ..problem import Problem
-from ..solution import Solution
 from ..tabular.frames import Frame
 from . import conflicts
 from .blocks import Outcomes, Stated

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from ..inputs import Array
+from .._base.inputs import Array
 from ..tabular.categories import Categories, Codes
 
 Positions = NDArray[np.intp]

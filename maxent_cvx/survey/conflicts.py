@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
+from .._base.inputs import Array
 from ..errors import InfeasibleError
-from ..inputs import Array
 from ..tabular.categories import listing
 from .blocks import Outcomes, Stated
 from .entries import level_text

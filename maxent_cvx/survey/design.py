@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ..inputs import Array, Mask, positive_number
+from .._base.inputs import Array, Mask, positive_number
 from ..tabular.categories import Categories, Codes, listing
 from ..tabular.frames import Frame, is_name
 from .cells import Positions, crossed

@@ -11,8 +11,9 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 
-from .. import deadline
-from ..inputs import Array, as_real, index_of
+from .._base import deadline
+from .._base.containers import index_of
+from .._base.inputs import Array, as_real
 from ..tabular.categories import listing, plain
 
 Columns = tuple[Hashable, ...]

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from ..display.tables import Summarised, Table
+from .._base.inputs import Array, frozen
+from .._base.tables import Summarised, Table
+from .._results.solution import Solution
 from ..errors import ConvergenceError, InfeasibleError
-from ..inputs import Array, frozen
 from ..problem import Problem
-from ..solution import Solution
 from ..tabular.estimates import Estimate
 from ..tabular.frames import Frame, name_of
 from . import report

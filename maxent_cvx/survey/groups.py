@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import deadline
+from .._base import deadline
 from ..errors import ConvergenceError, InfeasibleError
 from .blocks import Outcomes, Stated
 from .cells import Positions

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, lsmr
 
-from ..inputs import Array, Mask
+from .._base.inputs import Array, Mask
 from .blocks import Stated
 from .calibration import Calibration
 from .targets import quotient

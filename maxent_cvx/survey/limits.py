@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ..inputs import Array
-from ..priors import Bounds, checked_bounds
+from .._base.inputs import Array
+from .._model.priors import Bounds, checked_bounds
 from ..tabular.frames import Frame, is_name
 
 

@@ -8,8 +8,8 @@ from itertools import combinations
 
 import numpy as np
 
-from .. import deadline
-from ..inputs import Array
+from .._base import deadline
+from .._base.inputs import Array
 from .cells import Positions
 from .entries import Level, level_text
 from .targets import Target, columns_of, quotient

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..inputs import Array
+from .._base.inputs import Array
 from .entries import number_text
 from .overlaps import reconciled
 from .rounding import adds_up_to, count_rounding, differ, half_digit

@@ -7,12 +7,12 @@ from collections.abc import Hashable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from .. import deadline
-from ..distortions import Distortion, Norm, checked_distortion
-from ..inputs import Array, positive_number
+from .._base import deadline
+from .._base.inputs import Array, positive_number
+from .._base.threads import fold
+from .._model.distortions import Distortion, Norm, checked_distortion
 from ..tabular.categories import Categories, encoded, listing
 from ..tabular.frames import Frame
-from ..threads import fold
 from .calibration import Plan, calibrate
 from .cells import cells_of
 from .conflicts import levels_without_rows

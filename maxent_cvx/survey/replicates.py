@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..inputs import Array
+from .._base.inputs import Array
 from ..tabular.frames import Frame
 from .calibration import Calibration
 

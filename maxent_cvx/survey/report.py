@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..inputs import Array
+from .._base.inputs import Array
 from ..tabular.categories import listing
 from .blocks import Stated
 from .calibration import Calibration

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..inputs import Array, Mask
+from .._base.inputs import Array, Mask
 from .targets import Target
 
 # As shares of the total. Tables of proportions commonly miss by the first whatever their digits,

@@ -11,8 +11,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .. import deadline
-from ..inputs import Array
+from .._base import deadline
+from .._base.inputs import Array
 from .blocks import Stated
 from .cells import crossed
 

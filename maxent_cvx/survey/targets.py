@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from ..distortions import Distortion
-from ..inputs import Array
+from .._base.inputs import Array
+from .._model.distortions import Distortion
 from ..tabular.categories import Categories, listing
 from .cells import Cells, Positions, cells_of
 from .entries import Columns, Level, entries, level_text

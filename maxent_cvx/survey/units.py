@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..inputs import Array
+from .._base.inputs import Array
 from ..tabular.categories import listing
 from .entries import number_text
 from .rounding import adds_up_to, differ

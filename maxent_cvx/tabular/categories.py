@@ -12,9 +12,9 @@ import narwhals as nw
 import numpy as np
 from numpy.typing import NDArray
 
-from ..containers import arrow_dictionary, is_too_wide
-from ..labels import listing as listing
-from ..labels import plain as plain
+from .._base.containers import arrow_dictionary, is_too_wide
+from .._base.labels import listing as listing
+from .._base.labels import plain as plain
 
 Codes = NDArray[np.integer[Any]]
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from ..display.tables import Summarised, Table
-from ..inputs import positive_number
+from .._base.inputs import positive_number
+from .._base.tables import Summarised, Table
 
 
 @dataclass(frozen=True, repr=False)

@@ -10,9 +10,9 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 
-from ..containers import column_labels, index_of, is_categorical
-from ..inputs import Array, as_real
-from ..labels import shared_index
+from .._base.containers import column_labels, index_of, is_categorical
+from .._base.inputs import Array, as_real
+from .._base.labels import shared_index
 from .categories import Categories, encoded, listing, unwrapped
 
 

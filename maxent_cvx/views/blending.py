@@ -9,11 +9,13 @@ from typing import Any
 import numpy as np
 from scipy.special import rel_entr
 
-from ..display.tables import Summarised, Table
-from ..inputs import Array, as_floats, frozen, index_of, shared_index
-from ..posterior import Posterior
+from .._base.containers import index_of
+from .._base.inputs import Array, as_floats, frozen
+from .._base.labels import shared_index
+from .._base.tables import Summarised, Table
+from .._results.posterior import Posterior
+from .._results.solution import Solution
 from ..problem import BaseProblem
-from ..solution import Solution
 
 _ROUNDING = 1e-12
 

@@ -13,7 +13,7 @@ from itertools import permutations
 
 import numpy as np
 
-from .. import deadline
+from .._base import deadline
 from .free_var import FreeVaR
 from .unknown import Interval, Unknown
 

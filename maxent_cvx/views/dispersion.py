@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ..inputs import EPS, Array, frozen, shared_index
+from .._base.inputs import EPS, Array, frozen
+from .._base.labels import shared_index
 from .drafts import Draft, Row, Stage
 from .free_mean import FreeMean, variance_row
 from .statistic import Statistic

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from ..constraints import Constraint
-from ..containers import ViewRows
-from ..inputs import Array, Mask, frozen
+from .._base.containers import ViewRows
+from .._base.inputs import Array, Mask, frozen
+from .._model.constraints import Constraint
 from ..problem import ReverseProblem
 
 if TYPE_CHECKING:

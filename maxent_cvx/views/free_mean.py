@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ..inputs import EPS, Array
+from .._base.inputs import EPS, Array
 from .drafts import Draft, Ledger, Row
 from .unknown import FIXED, Fit, Interval, Rows, Unknown
 

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from ..inputs import Array
-from ..posterior import level_slack
-from ..solution import Status
+from .._base.inputs import Array
+from .._results.posterior import level_slack
+from .._results.solution import Status
 from .drafts import Draft, Row
 from .unknown import FIXED, Fit, Interval, Rows, Unknown
 

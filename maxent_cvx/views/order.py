@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from ..constraints import Constraint
-from ..inputs import Array, frozen, positive_number, shared_index
-from ..moments import Moment
+from .._base.inputs import Array, frozen, positive_number
+from .._base.labels import shared_index
+from .._model.constraints import Constraint
+from .._model.moments import Moment
 from .variables import Variables
 
 

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from .. import deadline
-from ..constraints import Constraint, Resolution
+from .._base import deadline
+from .._base.inputs import Array
+from .._model.constraints import Constraint, Resolution
 from ..errors import ConvergenceError, InfeasibleError
-from ..inputs import Array
 from .drafts import Draft, Ledger, Reading, Reference, Stage, blocks, remarks
 from .search import best_values
 from .selection import Outcome, Part, Parts, miss, needed

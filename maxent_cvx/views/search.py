@@ -18,11 +18,11 @@ from typing import Any
 
 import numpy as np
 
-from .. import deadline
-from ..constraints import Constraint
+from .._base import deadline
+from .._base.inputs import Array
+from .._model.constraints import Constraint
+from .._results.solution import Solution
 from ..errors import ConvergenceError, InfeasibleError
-from ..inputs import Array
-from ..solution import Solution
 from .coherence import incoherent, raised_spans
 from .drafts import Row, block, softened
 from .unknown import FIXED, Fit, Interval, Unknown

@@ -13,9 +13,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .. import deadline
-from ..constraints import Constraint
-from ..inputs import EPS, Array
+from .._base import deadline
+from .._base.inputs import EPS, Array
+from .._model.constraints import Constraint
 
 # In standard deviations of a row. Ten times what a certificate lets a row miss, since a
 # correlation read from certified weights carries the misses of five rows.

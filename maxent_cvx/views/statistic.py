@@ -10,11 +10,11 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ..constraints import Constraint, Resolution, View
-from ..distortions import Distortion
-from ..inputs import Array
-from ..moments import Moment
-from ..solution import target_text
+from .._base.inputs import Array
+from .._model.constraints import Constraint, Resolution, View
+from .._model.distortions import Distortion
+from .._model.moments import Moment
+from .._results.solution import target_text
 from .drafts import Draft, Stage
 from .resolution import resolved
 from .variables import Variables

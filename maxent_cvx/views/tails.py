@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from .._base.inputs import Array
+from .._results.posterior import checked_levels, level_slack
 from ..errors import InfeasibleError
-from ..inputs import Array
-from ..posterior import checked_levels, level_slack
 from .drafts import Draft, Row, Stage
 from .free_var import FreeVaR, cvar_row
 from .statistic import Statistic

@@ -6,8 +6,8 @@ import math
 from abc import ABC, abstractmethod
 from typing import Any, NamedTuple
 
-from ..inputs import Array
-from ..solution import Solution
+from .._base.inputs import Array
+from .._results.solution import Solution
 from .drafts import Draft, Row
 
 Interval = tuple[float, float]

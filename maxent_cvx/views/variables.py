@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from ..containers import column_labels
-from ..inputs import Array, as_floats, as_real, frozen
-from ..labels import in_label_order, table_index
-from ..posterior import outcome_values
+from .._base.containers import column_labels
+from .._base.inputs import Array, as_floats, as_real, frozen
+from .._base.labels import in_label_order, table_index
+from .._results.posterior import outcome_values
 
 
 @dataclass(frozen=True, eq=False)

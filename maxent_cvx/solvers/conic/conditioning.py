@@ -14,13 +14,13 @@ import cvxpy as cp
 import numpy as np
 from scipy import sparse
 
-from ...cones import QUIET_DENOMINATOR
-from ...custom.scaling import standardised
-from ...distortions import Norm
-from ...form import Block, Form
-from ...inputs import Array
-from ...kernels import rowspace
-from ...kernels.matrix import Matrix
+from ..._base.inputs import Array
+from ..._linalg import rowspace
+from ..._linalg.operator import Matrix
+from ..._model.cones import QUIET_DENOMINATOR
+from ..._model.custom.scaling import standardised
+from ..._model.distortions import Norm
+from ..._model.form import Block, Form
 from .formulation import Formulation, check_size
 from .rules import Rules
 

@@ -14,15 +14,15 @@ from dataclasses import replace
 import cvxpy as cp
 import numpy as np
 
-from ... import deadline
-from ...certificate import FIGURES
-from ...cones import solve_tightly
-from ...distortions import Norm
+from ..._base import deadline
+from ..._base.inputs import Array
+from ..._linalg.operator import stack
+from ..._model.cones import solve_tightly
+from ..._model.distortions import Norm
+from ..._model.form import Block, Form, rows_of
+from ..._verify.certificate import FIGURES
+from ..._verify.verifier import Verdict, certify
 from ...errors import ConvergenceError, InfeasibleError
-from ...form import Block, Form, rows_of
-from ...inputs import Array
-from ...kernels.matrix import stack
-from ...verifier import Verdict, certify
 from .. import dual
 from .conditioning import conditioned
 from .formulation import Answer

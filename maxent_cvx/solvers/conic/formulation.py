@@ -8,8 +8,8 @@ from typing import NamedTuple
 import cvxpy as cp
 import numpy as np
 
-from ...form import Form
-from ...inputs import Array
+from ..._base.inputs import Array
+from ..._model.form import Form
 from .rules import Rules
 
 MOST_OUTCOMES = 200_000

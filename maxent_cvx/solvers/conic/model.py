@@ -8,13 +8,13 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from ...certificate import DEFAULT_TOL, UNPOLISHED_TOL
-from ...cones import BlockModel, block_model, bounded
-from ...distortions import Norm
+from ..._base.inputs import Array, positive_number
+from ..._model.cones import BlockModel, block_model, bounded
+from ..._model.distortions import Norm
+from ..._model.form import Block, Form
+from ..._results.solution import Solution
+from ..._verify.certificate import DEFAULT_TOL, UNPOLISHED_TOL
 from ...errors import ConvergenceError
-from ...form import Block, Form
-from ...inputs import Array, positive_number
-from ...solution import Solution
 from . import route
 from .formulation import Formulation, check_size
 from .rules import Rules

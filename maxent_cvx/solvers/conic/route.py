@@ -11,14 +11,15 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from ... import deadline, farkas
-from ...certificate import DEFAULT_TOL, Certificate
-from ...cones import solve_quietly
+from ..._base import deadline
+from ..._base.inputs import Array
+from ..._model.cones import solve_quietly
+from ..._model.form import Form
+from ..._results.solution import Solution, solution
+from ..._verify import farkas
+from ..._verify.certificate import DEFAULT_TOL, Certificate
+from ..._verify.verifier import Verdict, certify
 from ...errors import ConvergenceError, InfeasibleError
-from ...form import Form
-from ...inputs import Array
-from ...solution import Solution, solution
-from ...verifier import Verdict, certify
 from .. import dual
 from ..audit import AGREEMENT
 from ..failures import unverified

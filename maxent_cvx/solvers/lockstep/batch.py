@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ... import deadline
-from ...divergences import RelativeEntropy
-from ...form import Form
-from ...inputs import Array, Mask
-from ...kernels import sweep
-from ...kernels.matrix import Stack
-from ...terms import Terms
-from ...verifier import certify
+from ..._base import deadline
+from ..._base.inputs import Array, Mask
+from ..._linalg import sweep
+from ..._linalg.operator import Stack
+from ..._model.form import Form
+from ..._model.objectives import RelativeEntropy
+from ..._model.penalty import Penalty
+from ..._verify.verifier import certify
 from ..newton import shorter, surplus
 from .hessians import Formed, LowRank, batch_last
 from .steps import Proposal, rule_for
@@ -56,7 +56,7 @@ class _Tilts(NamedTuple):
     rise: Array
 
 
-def runs(terms: Terms, n: int, k: int) -> list[slice]:
+def runs(terms: Penalty, n: int, k: int) -> list[slice]:
     """Split n problems of k outcomes into batches: none, if lockstep does not suit them."""
     m = terms.lo.size
     each = (m + 4) * (max(k, m) + 12 if terms.couplings else k + 12)
@@ -67,7 +67,7 @@ def runs(terms: Terms, n: int, k: int) -> list[slice]:
     return [slice(n * i // count, n * (i + 1) // count) for i in range(count)]
 
 
-def solve(terms: Terms, A: Array, b: Array, tol: float) -> Answers:
+def solve(terms: Penalty, A: Array, b: Array, tol: float) -> Answers:
     """Minimise ``I(w; uniform) + sigma * D(A w - b)`` for A of shape (n, m, k) and b of (n, m).
 
     ``terms`` holds the one soft block, whose distortion must have a NumPy form. Problems that
@@ -88,7 +88,7 @@ def _centred(A: Array, b: Array) -> _Rows:
     return _Rows(np.subtract(A, centre[..., None], order="C"), b - centre, pressed)
 
 
-def _descend(terms: Terms, A: Array, b: Array, tol: float, answers: Answers) -> None:
+def _descend(terms: Penalty, A: Array, b: Array, tol: float, answers: Answers) -> None:
     rows, live, y = _centred(A, b), np.arange(len(b)), np.zeros(b.T.shape)
     at = _tilts(rows.A, _without_exact_matches(terms, rows))
     rule = rule_for(terms)(terms, batch_last(at.mean - rows.b))
@@ -125,7 +125,7 @@ def _descend(terms: Terms, A: Array, b: Array, tol: float, answers: Answers) -> 
         arrived = np.zeros(live.size, dtype=bool)
 
 
-def _without_exact_matches(terms: Terms, rows: _Rows) -> Array:
+def _without_exact_matches(terms: Penalty, rows: _Rows) -> Array:
     """A log prior that leaves out the outcomes equal to the target, if that keeps y the same.
 
     Under a norm the dual is ``log(matches + rest(y))``, which has the minimiser of
@@ -189,7 +189,9 @@ def _line_search(A: Array, at: _Tilts, step: Proposal, share: Array) -> tuple[Ar
     return share, reached
 
 
-def _finished(terms: Terms, rows: _Rows, y: Array, logs: Array, tol: float) -> tuple[Array, Array]:
+def _finished(
+    terms: Penalty, rows: _Rows, y: Array, logs: Array, tol: float
+) -> tuple[Array, Array]:
     """The weights and multipliers to put to the verifier."""
     if terms.cap is not None and terms.ridge is None:
         # Such a row is missed by any weights, so its multiplier ends at the cap.

@@ -10,8 +10,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ...inputs import Array
-from ...kernels import curvature
+from ..._base.inputs import Array
+from ..._linalg import curvature
 from ..newton import LEAST_DAMPING
 
 Inverse = Callable[[Array], Array]

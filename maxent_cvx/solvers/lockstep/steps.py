@@ -14,10 +14,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...balls import dual_exponent, norm
-from ...inputs import EPS, Array, Mask
-from ...kernels.matrix import Matrix
-from ...terms import Terms
+from ..._base.inputs import EPS, Array, Mask
+from ..._linalg.operator import Matrix
+from ..._model.penalty import Penalty
+from ..._model.projections import dual_exponent, norm
 from ..newton import LEAST_DAMPING, damping_metric
 from ..step import newton_step
 from .hessians import Covariances, Formed, batch_last, dot
@@ -47,7 +47,7 @@ class Rule(ABC):
 
     state: Array
 
-    def __init__(self, terms: Terms, miss: Array) -> None:
+    def __init__(self, terms: Penalty, miss: Array) -> None:
         self.terms = terms
         self.ridge: Any = 0.0 if terms.ridge is None else terms.ridge[:, None]
         # The extent of the region along each axis.
@@ -71,7 +71,7 @@ class Rule(ABC):
         self.state = self.state.compress(problems, axis=-1)
 
 
-def rule_for(terms: Terms) -> type[Rule]:
+def rule_for(terms: Penalty) -> type[Rule]:
     """The fastest rule for one soft block of equalities."""
     if terms.balls:
         return {2.0: _Ball, np.inf: _Diamond}.get(terms.balls[0][1].p, _Curved)

@@ -1,0 +1,151 @@
+"""Kernels on one block of outcomes, and how their partial results merge.
+
+A block is a float64 array of shape (m, n), dense or sparse. `tilted` also takes a stack of
+dense blocks, one for each problem of a batch.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._base.inputs import Array, Mask
+from .._base.threads import product
+
+
+class Sums(NamedTuple):
+    """Weighted sums over some outcomes, with every weight divided by ``exp(shift)``."""
+
+    shift: Any
+    mass: Any
+    first: Array
+    second: Any
+    shifts: tuple[Any, ...] = ()
+
+    def merge(self, other: Sums) -> Sums:
+        """The sums over both sets of outcomes."""
+        shift = max(self.shift, other.shift)
+        mine, theirs = np.exp(self.shift - shift), np.exp(other.shift - shift)
+        return Sums(
+            shift,
+            mine * self.mass + theirs * other.mass,
+            mine * self.first + theirs * other.first,
+            None if self.second is None else mine * self.second + theirs * other.second,
+            self.shifts + other.shifts,
+        )
+
+
+# How much of the second moments a sweep returns.
+NONE, DIAGONAL, FULL = 0, 1, 2
+# Stands in for the shift of a block that the prior leaves empty.
+_LOWEST = -1e300
+# Larger temporaries are given back to the system and faulted in again; shorter rows are slow.
+_LARGEST_TEMPORARY = 2**16
+_SHORTEST_RUN = 4096
+
+
+def tilted(block: Any, log_prior: Any, out: Array | None, *, y: Array, order: int) -> Sums:
+    """Sum under the weights ``q * exp(-A'y)``, which are left in ``out``."""
+    exponent = exponents(block, log_prior, y=y)
+    shift = np.maximum.reduce(exponent, axis=-1, initial=_LOWEST)
+    exponent -= shift[..., None]
+    weights = np.exp(exponent, out=exponent if out is None else out)
+    return Sums(shift, *_moments(block, weights, order), (shift,))
+
+
+def weighted(block: Any, weights: Array, *, order: int) -> Sums:
+    """Sum under the given weights."""
+    return Sums(0.0, *_moments(block, weights, order))
+
+
+def exponents(block: Any, log_prior: Any, *, y: Array) -> Array:
+    """``log q - A'y``."""
+    exponent: Array = -y @ block if y.ndim == 1 else np.vecmat(-y, block)
+    if log_prior is not None:
+        exponent += log_prior
+    return exponent
+
+
+def sizes(block: Any, *, y: Array) -> Array:
+    """``|A|'|y|``, which bounds the rounding in ``A'y``."""
+    total: Array = np.abs(y) @ abs(block)
+    return total
+
+
+def covariance_product(block: Any, weights: Array, *, v: Array, level: float) -> Array:
+    """``A (weights * (A'v - level))``."""
+    scores = v @ block
+    scores -= level
+    scores *= weights
+    return _times(block, scores)
+
+
+def extremes(block: Any, keep: Mask | None) -> Array:
+    """Minus the least, and the greatest, entry of each row: both merge by maximum."""
+    if keep is not None:
+        block = block[:, keep]
+    if block.shape[1] == 0:
+        return np.full((2, block.shape[0]), -np.inf)
+    least, greatest = block.min(axis=1), block.max(axis=1)
+    if not isinstance(block, np.ndarray):
+        least, greatest = least.toarray(), greatest.toarray()
+    return np.stack([-least, greatest])
+
+
+def covariance_with(block: Any, weights: Array, *, basis: Array, mean: Array) -> Array:
+    """The weighted scatter of the rows with some combinations of them, one to a column."""
+    combined = (basis.T @ block - (mean @ basis)[:, None]) * weights
+    return np.asarray(block @ combined.T - np.outer(mean, combined.sum(axis=1)))
+
+
+def triangle(block: Any, weights: Array, *, basis: Array, mean: Array) -> Array:
+    """R for a row of ones and then some combinations of the rows.
+
+    Less its first row and column, ``R'R`` is their weighted scatter, even if ``mean`` is off.
+    """
+    combined = basis.T @ block - (mean @ basis)[:, None]
+    rooted = np.vstack([np.ones(weights.size), combined]) * np.sqrt(weights)
+    return np.asarray(np.linalg.qr(rooted.T, mode="r"))
+
+
+def merge_triangles(first: Array, second: Array) -> Array:
+    """The `triangle` of two blocks together."""
+    return np.asarray(np.linalg.qr(np.vstack([first, second]), mode="r"))
+
+
+def _moments(block: Any, weights: Array, order: int) -> tuple[Any, Array, Any]:
+    second = None
+    dense = isinstance(block, np.ndarray)
+    if order == DIAGONAL:
+        second = _times(block * block if dense else _with_entries(block, block.data**2), weights)
+    elif order == FULL and dense:
+        second = _scatter(block, np.sqrt(weights))
+    elif order == FULL:
+        scaled = _with_entries(block, block.data * np.repeat(weights, np.diff(block.indptr)))
+        second = (scaled @ block.T).toarray()
+    return np.add.reduce(weights, axis=-1), _times(block, weights), second
+
+
+def _scatter(block: Array, roots: Array) -> Array:
+    """``A diag(roots**2) A'``. A product with its own transpose takes BLAS half the work."""
+    m, n = block.shape[-2:]
+    if n > 2 * _SHORTEST_RUN and m * n > _LARGEST_TEMPORARY:
+        first, rest = np.s_[..., : n // 2], np.s_[..., n // 2 :]
+        return _scatter(block[first], roots[first]) + _scatter(block[rest], roots[rest])
+    rooted = block * roots[..., None, :]
+    # Unlike ``@``, np.dot lets other threads run.
+    return np.asarray(np.dot(rooted, rooted.T) if block.ndim == 2 else rooted @ rooted.mT)
+
+
+def _times(block: Any, weights: Array) -> Array:
+    result: Array
+    if weights.ndim > 1:
+        result = np.matvec(block, weights)
+    else:
+        result = product(block, weights) if isinstance(block, np.ndarray) else block @ weights
+    return result
+
+
+def _with_entries(block: Any, entries: Array) -> Any:
+    return type(block)((entries, block.indices, block.indptr), shape=block.shape)

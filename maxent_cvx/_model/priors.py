@@ -1,0 +1,132 @@
+"""Check a prior and any bounds on the weights, and build the divergence that they define."""
+
+from __future__ import annotations
+
+import math
+import operator
+from typing import Any
+
+import numpy as np
+
+from .._base.inputs import Array, as_floats, as_real, frozen
+from .._base.threads import fold
+from .objectives import BoundedEntropy, RelativeEntropy
+
+Bounds = tuple[Array, Array]
+# Bounds may miss a total of one by this much, as when each is 1 / k in floating point.
+_TOTAL_ROUNDING = 1e-13
+_SPAN = 2**15
+
+
+def masses(values: Any, what: str) -> Array:
+    """Check a distribution given as probabilities or counts."""
+    array = _vector(as_floats(values, what), what)
+    if (least := array.min()) < 0:
+        raise ValueError(
+            f"{what} holds {least:g} at position {array.argmin()}. Give probabilities or "
+            "counts, none of them negative."
+        )
+    if least == 0 and not array.any():
+        raise ValueError(f"{what} is zero everywhere. Give some outcome a positive weight.")
+    return array
+
+
+def normalised_log_prior(prior: Any, log_prior: Any) -> Array | None:
+    """The log of the prior, scaled to sum to one, or None if neither is given."""
+    if prior is not None and log_prior is not None:
+        raise ValueError("Give prior or log_prior, not both.")
+    if prior is not None:
+        return np.asarray(frozen(_normalised_logs(prior)))
+    if log_prior is None:
+        return None
+    logs = _vector(as_floats(log_prior, "log_prior", allow=-np.inf), "log_prior")
+    if (peak := logs.max()) == -np.inf:
+        raise ValueError("log_prior is -inf everywhere. Give some outcome a finite value.")
+    logs -= peak
+    logs -= math.log(np.exp(logs).sum())
+    return np.asarray(frozen(logs))
+
+
+def _normalised_logs(prior: Any) -> Array:
+    given = _vector(as_real(prior, "The prior"), "The prior")
+    logs = np.empty(given.size)
+
+    def take_logs(span: slice) -> float:
+        np.log(given[span], out=logs[span], dtype=np.float64)
+        # A negative entry shows as NaN among the logarithms.
+        return float(given[span].sum(dtype=np.float64) + 0 * np.maximum(logs[span].max(), 0))
+
+    with np.errstate(all="ignore"):
+        spans = [slice(start, start + _SPAN) for start in range(0, given.size, _SPAN)]
+        total = fold(take_logs, spans, operator.add)
+    if 0 < total < math.inf:
+        logs -= math.log(total)
+    else:
+        checked = masses(given, "The prior")
+        peak = checked.max()
+        logs -= math.log(peak) + math.log((checked / peak).sum())
+    return logs
+
+
+def checked_bounds(bounds: Any, what: str) -> Bounds | None:
+    """Check a pair (lower, upper), each None, a number or one number per outcome."""
+    if bounds is None:
+        return None
+    if not hasattr(bounds, "__len__") or len(bounds) != 2:
+        raise TypeError(f"{what} must be a pair (lower, upper); use None for an open side.")
+    low, high = bounds
+    lower = as_floats(0.0 if low is None else low, f"The lower end of {what}")
+    upper = as_floats(np.inf if high is None else high, f"The upper end of {what}", allow=np.inf)
+    if max(lower.ndim, upper.ndim) > 1 or (lower.ndim and upper.ndim and lower.size != upper.size):
+        raise ValueError(
+            f"{what} has ends of shapes {lower.shape} and {upper.shape}. Each must be a number "
+            "or hold one number per outcome."
+        )
+    if (wrong := np.ravel((lower < 0) | (lower > upper))).any():
+        first, second = (end.flat[wrong.argmax()] for end in np.broadcast_arrays(lower, upper))
+        raise ValueError(f"{what} must have 0 <= lower <= upper, but has ({first:g}, {second:g}).")
+    return frozen(lower), frozen(upper)
+
+
+def entropy(
+    k: int, log_prior: Array | None, ratio_bounds: Bounds | None, weight_bounds: Bounds | None
+) -> RelativeEntropy:
+    """The relative entropy from the prior, within whichever bounds are given."""
+    plain = RelativeEntropy(k, log_prior)
+    if ratio_bounds is None and weight_bounds is None:
+        return plain
+    q, allowed = np.exp(plain.log_q), plain.log_q > -np.inf
+    lower, upper = np.zeros(k), allowed * 1.0
+    given: dict[str, Any] = {
+        "ratio_bounds": (ratio_bounds, q),
+        "weight_bounds": (weight_bounds, 1.0),
+    }
+    for what, (bounds, unit) in given.items():
+        if bounds is None:
+            continue
+        if (size := max(end.size for end in bounds)) not in (1, k):
+            raise ValueError(f"{what} has {size} entries, but there are {k} outcomes.")
+        lower = np.maximum(lower, bounds[0] * unit)
+        with np.errstate(invalid="ignore"):
+            upper = np.fmin(upper, bounds[1] * unit)
+    names = " and ".join(what for what, (bounds, _) in given.items() if bounds is not None)
+    if (crossed := lower > upper * (1 + _TOTAL_ROUNDING)).any():
+        j = crossed.argmax()
+        raise ValueError(
+            f"{names} put weight {j} at least {lower[j]:g} and at most {upper[j]:g}, with a "
+            f"prior of {q[j]:g}. Widen the bounds."
+        )
+    if lower.sum() > 1 + _TOTAL_ROUNDING or upper.sum() < 1 - _TOTAL_ROUNDING:
+        raise ValueError(
+            f"{names} let the weights add up to between {lower.sum():g} and {upper.sum():g}, "
+            "but they must add up to 1. Widen the bounds."
+        )
+    return BoundedEntropy(k, log_prior, lower=np.minimum(lower, upper), upper=upper)
+
+
+def _vector(array: Array, what: str) -> Array:
+    if array.ndim == 2 and 1 in array.shape:
+        array = array.reshape(-1)
+    if array.ndim != 1 or not array.size:
+        raise ValueError(f"{what} needs one number per outcome, but has shape {array.shape}.")
+    return array

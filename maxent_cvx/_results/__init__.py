@@ -1,0 +1,1 @@
+"""A verified answer, and what can be read from it."""

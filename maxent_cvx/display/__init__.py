@@ -1,1 +1,0 @@
-"""Text, HTML and LaTeX for problems and results."""
