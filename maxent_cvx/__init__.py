@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 from ._base.tables import Table
 from ._model.constraints import Constraint
 from ._model.distortions import Custom, Distortion, Huber, Norm, Squared
-from ._model.moments import Moment, mean, probability
+from ._model.moments import Moment, mean, probability, total
+from ._model.divergences import KL, ChiSquared, CressieRead, Divergence, Logit
 from ._results.penalties import RowSets
 from ._results.sensitivity import Sensitivity
 from ._results.solution import Solution, Status
@@ -28,6 +29,12 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Certificate",
+    "KL",
+    "ChiSquared",
+    "CressieRead",
+    "Divergence",
+    "Logit",
+    "total",
     "Constraint",
     "ContinuousProblem",
     "ConvergenceError",

@@ -1,13 +1,11 @@
-"""The two ways in which a well-formed problem can fail to give an answer."""
+"""The ways in which a well-formed problem can fail to give an answer."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from typing import Any
 
-if TYPE_CHECKING:
-    from ._base.inputs import Array
-    from ._verify.certificate import Certificate
+from numpy.typing import NDArray
 
 
 class InfeasibleError(Exception):
@@ -28,7 +26,7 @@ class InfeasibleError(Exception):
     def __init__(
         self,
         message: str,
-        ray: Array | None = None,
+        ray: NDArray[Any] | None = None,
         constraints: tuple[str, ...] = (),
         rows: tuple[tuple[str, int], ...] = (),
         attainable: tuple[float, float] | None = None,
@@ -56,9 +54,9 @@ class ConvergenceError(Exception):
     def __init__(
         self,
         message: str,
-        weights: Array | None = None,
-        y: Array | None = None,
-        certificate: Certificate | None = None,
+        weights: NDArray[Any] | None = None,
+        y: NDArray[Any] | None = None,
+        certificate: Any = None,
         details: Mapping[str, object] | None = None,
     ) -> None:
         super().__init__(message)
@@ -66,6 +64,13 @@ class ConvergenceError(Exception):
         self.y = y
         self.certificate = certificate
         self.details = dict(details or {})
+
+
+class NoThresholdError(ValueError):
+    """A block may have an exact threshold, but it cannot be computed."""
+
+    def __str__(self) -> str:
+        return f"The exact threshold cannot be computed: {self.args[0]}"
 
 
 class OutOfTime(ConvergenceError):

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from ._base.borrowed import borrow
-from ._base.inputs import Array, as_floats, as_real, as_table, frozen, positive_number
+from ._base.inputs import Array, as_floats, as_real, as_table, frozen, is_function, positive_number
 from ._base.labels import (
     in_label_order,
     matrix_axes,
@@ -21,16 +21,19 @@ from ._base.labels import (
 from ._base.watch import Watch
 from ._model import priors
 from ._model.builder import Builder
-from ._model.constraints import Constraint, View
+from ._model.constraints import Constraint, Resolution, View
 from ._model.distortions import Distortion
-from ._model.form import Block, Form, standard_form
+from ._model.blocks import Block
+from ._model.form import Form, standard_form
 from ._model.moments import Moment
-from ._model.objectives import Divergence, ReversedEntropy
-from ._model.user_constraints import StatedRule, snapshot
-from ._results.penalties import chosen_block
+from ._model.divergences import Divergence, checked_divergence
+from ._model.objectives.base import Objective
+from ._model.objectives.reverse import Reversed
+from ._model.user_constraints import StatedFunction, snapshot
 from ._results.solution import Solution
 from ._verify.certificate import DEFAULT_TOL, UNPOLISHED_TOL, Certificate
-from .solvers import dual
+from .solvers import driver
+from .solvers.audit import audit
 from .solvers.paths.continuation import Solve
 from .solvers.paths.path import Path, checked_sigmas, traced
 from .solvers.paths.threshold import exact_threshold
@@ -44,13 +47,15 @@ CONIC_SOLVERS = ("CLARABEL", "ECOS", "SCS")
 class BaseProblem(Builder):
     """What `Problem` and `ReverseProblem` share: a finite set of outcomes."""
 
+    _fixed_mass = True
+    _signed = False
+
     def __init__(self, k: int | None, index: Any) -> None:
         super().__init__()
-        self._tuned_to: frozenset[str] = frozenset()
         self._k, self._index = k, index
 
     @abstractmethod
-    def _divergence(self, k: int) -> Divergence: ...
+    def _objective(self, k: int) -> Objective: ...
 
     def solve(
         self,
@@ -148,7 +153,7 @@ class BaseProblem(Builder):
             return traced(form, self._varied(form, block), values, route, watch)
 
     def verify(self, w: Any, y: Any = None, *, tol: float | None = None) -> Certificate:
-        """Check anyone's weights, which should sum to one, against this problem.
+        """Check anyone's weights, which should sum to one unless the mass is free, against this problem.
 
         Without ``y``, the multipliers that suit the weights best are fitted first.
 
@@ -161,17 +166,20 @@ class BaseProblem(Builder):
         >>> problem.verify([0.25, 0.5, 0.25]).failures
         ('exponential_form', 'gap')
         """
-        from .solvers.audit import audit
-
         form = self.form
         shared_index(self._index, vector_index(w), "w")
         weights = as_floats(w, "w")
-        if weights.size != form.matrix.k or max(weights.shape, default=1) != weights.size:
+        if weights.size != form.A.k or max(weights.shape, default=1) != weights.size:
             raise ValueError(
-                f"w has shape {weights.shape}, but there are {form.matrix.k} outcomes."
+                f"w has shape {weights.shape}, but there are {form.A.k} outcomes."
             )
         multipliers = None if y is None else _multipliers(form, y, "y")
-        return audit(form, weights.ravel(), multipliers, _tolerance(form, tol, polished=True))
+        tol = _tolerance(form, tol, polished=True)
+        if not form.extras:
+            return audit(form, weights.ravel(), multipliers, tol)
+        from .solvers.conic.route import audit_with_extras
+
+        return audit_with_extras(form, weights.ravel(), multipliers, tol)
 
     def to_cvxpy(self, *, elastic: bool = False) -> CvxpyModel:
         """The textbook model, to read, extend and solve.
@@ -198,14 +206,11 @@ class BaseProblem(Builder):
                 rows[name], views[name] = None, statement
             else:
                 extras[name] = statement
-        known = self
-        notes: tuple[str, ...] = ()
-        self._tuned_to = frozenset()
+        known, resolution = self, Resolution({})
         if views:
             known = self.replace(**dict.fromkeys(views))
             resolution = next(iter(views.values())).resolve(views, known)
-            known, notes = known.subject_to(**resolution.constraints), resolution.notes
-            self._tuned_to = resolution.tuned_to
+            known = known.subject_to(**resolution.constraints)
             rows |= {name: known._statements[name] for name in resolution.constraints}
         if known._k is None:
             raise ValueError(
@@ -213,14 +218,17 @@ class BaseProblem(Builder):
             )
         k = known._k
         extras = {
-            n: f if isinstance(f, StatedRule) else StatedRule(n, f, k) for n, f in extras.items()
+            n: f if isinstance(f, StatedFunction) else StatedFunction(n, f, k) for n, f in extras.items()
         }
-        return standard_form(rows, self._divergence(known._k), extras, notes, known._index)
+        return standard_form(
+            rows, self._objective(k), extras=extras, index=known._index,
+            notes=resolution.notes, tuned_to=resolution.tuned_to,
+        )  # fmt: skip
 
     def _varied(self, form: Form, name: str | None) -> Block:
         """The block whose sigma is to vary while all the rows stay as they are."""
-        block = chosen_block(form, name)
-        if block.name in self._tuned_to:
+        block = form.block(name)
+        if block.name in form.tuned_to:
             raise ValueError(
                 f"What the views fix depends on the sigma of {block.name!r}. Solve at each sigma, "
                 "or state those values with mean=, means=, volatilities= or var=."
@@ -257,8 +265,8 @@ class BaseProblem(Builder):
             )
         if unknown := options.keys() - {"max_iter", "hessian"}:
             raise TypeError(f"Newton's method takes max_iter and hessian, not {sorted(unknown)}.")
-        settings = dual.Options(**options)
-        return lambda form, y: dual.solve(form, bound, y, settings, watch)
+        settings = driver.Options(**options)
+        return lambda form, y: driver.solve(form, bound, y, settings, watch)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in self.__dict__.items() if name != "_form"}
@@ -268,17 +276,31 @@ class BaseProblem(Builder):
         what = f"Constraint {name!r}"
         if not isinstance(statement, Constraint):
             if isinstance(statement, View):
+                if self._signed or not self._fixed_mass:
+                    raise ValueError(
+                        f"{what} is a view on a distribution, but these weights "
+                        f"{'may be negative' if self._signed else 'have a free mass'}. State its "
+                        "rows with mean() or total()."
+                    )
                 return statement
             if callable(statement):
-                return StatedRule(name, statement, self._k) if self._k else snapshot(statement)
+                return StatedFunction(name, statement, self._k) if self._k else snapshot(statement)
             hint = "compare it with a target" if isinstance(statement, Moment) else (
                 "write mx.mean(x) == b, or a function of w that returns CVXPY constraints"
             )  # fmt: skip
             raise TypeError(f"{what} is a {type(statement).__name__}, not a constraint: {hint}.")
-        if callable(statement.rows):
+        if is_function(statement.rows):
             raise TypeError(
                 f"{what} is the mean of a function. Pass its values at the outcomes, or use "
                 "ContinuousProblem."
+            )
+        if statement.total == self._fixed_mass:
+            raise ValueError(
+                f"{what} is a total, but the weights add up to one. Use mean(), or give the "
+                "problem mass='free'."
+                if statement.total
+                else f"{what} is a mean, but with mass='free' the weights have no fixed sum. Write "
+                "total(x) == b for a total, or total(x - b) == 0 for a mean."
             )
         m, k = statement.rows.shape
         if self._k not in (None, k):
@@ -317,7 +339,7 @@ class BaseProblem(Builder):
                 raise ValueError(f"sense must be '==', '<=', '>=' or {m} of them, not {sense!r}.")
             lo = np.where([one == "<=" for one in senses], -np.inf, lo)
             hi = np.where([one == ">=" for one in senses], np.inf, hi)
-        constraint = Constraint(rows, lo, hi, False, labels, index, borrowed=borrow(rows))
+        constraint = Constraint(rows, lo, hi, False, labels, index, borrowed=borrow(rows), total=not self._fixed_mass)
         if (distortion is None) != (sigma is None):
             raise ValueError(
                 "Give both distortion and sigma for soft rows, or neither for hard rows."
@@ -331,17 +353,23 @@ class BaseProblem(Builder):
 
 
 class Problem(BaseProblem):
-    """Minimise ``I(w; q)`` plus the soft constraints' charges: (5) and (7).
+    """Minimise ``I(w; q)``, or another divergence, plus the soft penalties: (5) and (7).
 
     Parameters
     ----------
     prior : array_like of shape (k,), optional
         Probabilities or counts, which may hold zeros. The default is uniform.
     log_prior : array_like of shape (k,), optional
-        The prior's logarithm, up to a constant.
-    ratio_bounds, weight_bounds : (lower, upper), optional
-        Bounds on ``w / q`` and on ``w``, with both summing to one. Each end is None, a number
-        or one number per outcome.
+        The prior's logarithm, up to a constant unless the mass is free.
+    divergence : Divergence, optional
+        The measure of distance from the prior. The default is `KL`.
+    mass : {"fixed", "free"}
+        Whether the weights add up to one. With a free mass neither they nor the prior are
+        normalised, the default prior is one for each outcome, and constraints use `total`.
+    ratio_bounds : (lower, upper), optional
+        Bounds on ``w / q``. Each end is None, a number or one number per outcome.
+    weight_bounds : (lower, upper), optional
+        Bounds on ``w``, given in the same way.
 
     Examples
     --------
@@ -358,12 +386,22 @@ class Problem(BaseProblem):
         prior: Any = None,
         *,
         log_prior: Any = None,
+        divergence: Divergence | None = None,
+        mass: str = "fixed",
         ratio_bounds: tuple[Any, Any] | None = None,
         weight_bounds: tuple[Any, Any] | None = None,
     ) -> None:
-        self._log_prior = priors.normalised_log_prior(prior, log_prior)
-        self._ratio_bounds = priors.checked_bounds(ratio_bounds, "ratio_bounds")
-        self._weight_bounds = priors.checked_bounds(weight_bounds, "weight_bounds")
+        if not (isinstance(mass, str) and mass in ("fixed", "free")):
+            raise ValueError(
+                f"mass must be 'fixed' or 'free', not {mass!r}. For another total, free the mass "
+                "and constrain total(np.ones(k))."
+            )
+        self._divergence, self._fixed_mass = checked_divergence(divergence), mass == "fixed"
+        self._signed = self._divergence.lower < 0
+        read = priors.normalised_log_prior if self._fixed_mass else priors.log_measure
+        self._log_prior = read(prior, log_prior)
+        self._ratio_bounds = priors.checked_bounds(ratio_bounds, "ratio_bounds", signed=self._signed)
+        self._weight_bounds = priors.checked_bounds(weight_bounds, "weight_bounds", signed=self._signed)
         index = vector_index(log_prior if prior is None else prior)
         for end in (
             *(() if ratio_bounds is None else ratio_bounds),
@@ -391,12 +429,19 @@ class Problem(BaseProblem):
 
     @property
     def prior(self) -> Array:
-        """The prior, scaled to sum to one."""
-        k = self._k or self.form.matrix.k
-        return np.full(k, 1 / k) if self._log_prior is None else np.exp(self._log_prior)
+        """The prior, scaled to sum to one unless the mass is free."""
+        if self._log_prior is not None:
+            return np.exp(self._log_prior)
+        k = self._k or self.form.A.k
+        return np.full(k, 1 / k if self._fixed_mass else 1.0)
 
-    def _divergence(self, k: int) -> Divergence:
-        return priors.entropy(k, self._log_prior, self._ratio_bounds, self._weight_bounds)
+    @property
+    def divergence(self) -> Divergence:
+        """The measure of distance from the prior."""
+        return self._divergence
+
+    def _objective(self, k: int) -> Objective:
+        return priors.objective(self._divergence, k, self._log_prior, self._ratio_bounds, self._weight_bounds, fixed_mass=self._fixed_mass)
 
 
 class ReverseProblem(BaseProblem):
@@ -435,8 +480,8 @@ class ReverseProblem(BaseProblem):
         """As `Problem.from_arrays`, with a source in place of the prior."""
         return cls(source)._with_arrays(A, b, sense, distortion, sigma)
 
-    def _divergence(self, k: int) -> Divergence:
-        return ReversedEntropy(k, np.full(k, 1 / k) if self._source is None else self._source)
+    def _objective(self, k: int) -> Objective:
+        return Reversed(k, np.full(k, 1 / k) if self._source is None else self._source)
 
 
 def _tolerance(form: Form, tol: float | None, *, polished: bool) -> float:
@@ -449,4 +494,4 @@ def _multipliers(form: Form, given: Any, what: str) -> Array:
     y = np.atleast_1d(as_floats(multipliers_in_order(given, form, what), what))
     if y.shape != form.lo.shape:
         raise ValueError(f"{what} has shape {y.shape}, but there are {form.lo.size} rows.")
-    return y / form.unit
+    return y

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .containers import is_sparse
-from .inputs import BLOCK_ENTRIES, EPS, Array, frozen, is_dask
+from .inputs import BLOCK_ENTRIES, EPS, Array, frozen, is_dask, is_operator
 from .threads import fold, product
 
 
@@ -51,7 +51,7 @@ def _fingerprint(rows: Any) -> Array:
     """Each row's weighted sum over each run of outcomes."""
     m, k = rows.shape
     with np.errstate(all="ignore"):
-        if is_sparse(rows):
+        if is_sparse(rows) or is_operator(rows):
             return np.asarray(rows @ _factors.__wrapped__(k))[None]
         if is_dask(rows):
             import dask.array as da

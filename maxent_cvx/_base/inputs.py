@@ -17,6 +17,8 @@ Array = NDArray[Any]
 Mask = NDArray[np.bool_]
 
 EPS = float(np.finfo(np.float64).eps)
+# Added to a square that may be zero. Its inverse times any rounding error is still a float.
+TINY = 1e-280
 # Tables up to this many entries (2 MB) are copied; larger ones are read in place.
 BLOCK_ENTRIES = 2**18
 
@@ -24,6 +26,16 @@ BLOCK_ENTRIES = 2**18
 def is_dask(data: Any) -> bool:
     """Whether this is a Dask array, without importing Dask."""
     return hasattr(type(data), "numblocks")
+
+
+def is_operator(data: Any) -> bool:
+    """Whether this is a SciPy LinearOperator, without importing SciPy."""
+    return hasattr(type(data), "rmatvec")
+
+
+def is_function(data: Any) -> bool:
+    """Whether this is a function of x. A LinearOperator can be called too, but is a table."""
+    return callable(data) and not is_operator(data)
 
 
 def frozen(array: Any) -> Any:
@@ -116,6 +128,15 @@ def as_floats(data: Any, what: str, *, allow: float | None = None) -> Array:
 
 def as_table(data: Any, what: str, order: Literal["C", "F"] = "C") -> Any:
     """Take a vector or matrix of outcomes. Only a small one is copied, in the given order."""
+    if is_operator(data):
+        from .linear_operators import CheckedOperator
+
+        if np.dtype(data.dtype).kind not in "fiub":
+            raise TypeError(f"{what} must hold real numbers, not {data.dtype}.")
+        data = CheckedOperator(data, what)
+        if math.prod(data.shape) > BLOCK_ENTRIES:
+            return data
+        data = data.toarray()
     if is_sparse(data) or is_dask(data):
         if data.dtype.kind not in "fiub":
             raise TypeError(f"{what} must hold real numbers, not {data.dtype}.")
@@ -146,7 +167,8 @@ def check_finite_rows(rows: Any, what: str, sums: Any = None) -> None:
 
     ``sums`` is any positively weighted sum of each row, if one is at hand.
     """
-    if rows.dtype.kind != "f":
+    # Operators and codes were checked when they were made.
+    if is_operator(rows) or getattr(rows, "dtype", np.dtype(int)).kind != "f":
         return
     if type(rows) is np.ndarray and rows.size <= BLOCK_ENTRIES and np.isfinite(rows).all():
         return

@@ -1,1 +1,1 @@
-"""Everything that touches the moment matrix, one block of outcomes at a time."""
+"""The moment matrix A as an operator, and the linear algebra on the dual's Hessian."""

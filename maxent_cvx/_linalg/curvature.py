@@ -12,35 +12,33 @@ import numpy as np
 from .._base import deadline
 from .._base.inputs import EPS, Array
 from . import rowspace, sweep
-from .operator import Matrix
+from .operator import ROUNDING, Operator
 
-_MOST_SWEEPS = 400
-_MOST_PRODUCTS = 5000
-_SWEEPS_A_GRAM = 16
+# The products that one inexact solve may take, if each is a sweep and if each is cheap. Past
+# these, a new linearisation gained more than further products in trials on raking problems.
+_MOST_SWEEPS, _MOST_PRODUCTS = 400, 5000
+# FISTA starts from twice the diagonal, and backtracks by this factor.
+_FIRST_LIPSCHITZ, _BACKTRACK = 2.0, 1.5
+# As in Powell's damped BFGS, curvature that is off by more than this factor is not believed.
+_MOST_SECANT_CHANGE = 5
 
 
 class _Scatter:
-    """Products with the weighted scatter of the rows, each by one sweep.
+    """Products with the weighted scatter of the rows: by sweeps, or by a sparse Gram matrix."""
 
-    Sparse rows that seldom share an outcome have a product ``A diag(w) A'`` far smaller than A.
-    It takes over once the sweeps have cost as much as forming it would, and then at every step.
-    """
-
-    def __init__(self, matrix: Any, weights: Array, mean: Array) -> None:
-        self.matrix, self.weights, self.mean = matrix, weights, mean
+    def __init__(self, A: Operator, weights: Array, mean: Array) -> None:
+        self.A, self.weights, self.mean = A, weights, mean
         self.products = 0
         self.gram: Any = None
 
     def __call__(self, v: Array) -> Any:
         self.products += 1
-        matrix = self.matrix
-        can_form = self.gram is None and not matrix.can_centre
-        if can_form and (matrix.gram_fits or self.products == _SWEEPS_A_GRAM):
-            self.gram, self.first = matrix.gram(self.weights), self.mean * self.weights.sum()
-        level = self.mean @ v
-        if self.gram is not None:
-            return self.gram @ v - level * self.first
-        return matrix.reduce(sweep.covariance_product, np.add, self.weights, v=v, level=level)
+        if self.gram is None:
+            self.gram = self.A.sparse_gram(self.weights, self.products)
+            if self.gram is None:
+                return self.A.scatter_times(self.weights, v, self.mean)
+            self.first = self.mean * self.weights.sum()
+        return self.gram @ v - (self.mean @ v) * self.first
 
 
 @dataclass(frozen=True)
@@ -79,10 +77,11 @@ class Factored:
     added: Array
 
     @classmethod
-    def of(cls, matrix: Matrix, weights: Array, second: Array) -> Factored:
+    def of(cls, A: Operator, weights: Array, second: Array, about_mean: bool) -> Factored:
         """The scatter of the rows under some weights, given the rows' second moments."""
-        magnitude = np.sqrt(second) + np.abs(matrix.centre)
-        return cls(rowspace.of_rows(matrix, weights).root(), magnitude, np.zeros((0, matrix.m)))
+        magnitude = np.sqrt(second) + np.abs(A.centre)
+        root = rowspace.of_rows(A, weights, about_mean=about_mean).root()
+        return cls(root, magnitude, np.zeros((0, A.m)))
 
     def diagonal(self) -> Array:
         return np.asarray((self.root**2).sum(axis=0) + (self.added**2).sum(axis=0))
@@ -101,7 +100,7 @@ class Factored:
     def solve(self, rhs: Array) -> Array:
         """``inv(H) rhs``, but for rounding along redundant rows, which leads nowhere."""
         space = rowspace.of_root(self.root, self.magnitude)
-        noise = space.inconsistency(rhs, Matrix.rounding * self.magnitude)
+        noise = space.inconsistency(rhs, ROUNDING * self.magnitude)
         whole = rowspace.of_root(np.vstack([self.root, self.added]), self.magnitude)
         return whole.solve(rhs if noise is None else rhs - noise)
 
@@ -109,21 +108,21 @@ class Factored:
 Hessian = Any  # an array of shape (..., m, m), Factored or MatrixFree
 
 
-def covariance(
-    matrix: Matrix, sums: sweep.Sums, weigh: Callable[[], Array], mass: float
+def from_sums(
+    A: Operator, sums: sweep.Sums, weigh: Callable[[], Array], mass: float, about_mean: bool = True
 ) -> Hessian:
-    """The scatter about their mean of weights that add up to ``mass``, from their sums."""
+    """The scatter, about their mean or zero, of weights that add up to ``mass``."""
     total = sums.mass or 1.0
-    mean, second = sums.first / total, sums.second * (mass / total)
+    mean, second = sums.first * (about_mean / total), sums.second * (mass / total)
     if second.ndim == 2:
         return second - (mass * mean)[:, None] * mean
-    return MatrixFree(_Scatter(matrix, weigh(), mean), np.maximum(second - mass * mean * mean, 0))
+    return MatrixFree(_Scatter(A, weigh(), mean), np.maximum(second - mass * mean * mean, 0))
 
 
-def scatter(matrix: Matrix, weights: Array, order: int) -> Hessian:
-    """`covariance` for weights that are at hand."""
-    sums = matrix.sums(weights, order)
-    return covariance(matrix, sums, lambda: weights, sums.mass)
+def scatter(A: Operator, weights: Array, order: int, about_mean: bool = True) -> Hessian:
+    """`from_sums`, for weights that are at hand."""
+    sums = A.sums(weights, order)
+    return from_sums(A, sums, lambda: weights, sums.mass, about_mean)
 
 
 def diagonal(hessian: Hessian) -> Array:
@@ -189,17 +188,17 @@ def conjugate_gradients(hessian: MatrixFree, rhs: Array, accuracy: float) -> tup
         if not size > goal:
             break
         product = hessian @ search
-        if not (bend := search @ product) > 0:
+        if not (along := search @ product) > 0:
             return (solution if solution.any() else search), False
-        solution += size / bend * search
-        residual = residual - size / bend * product
+        solution += size / along * search
+        residual = residual - size / along * product
         scaled = residual / scale
         previous, size = size, residual @ scaled
         search = scaled + size / previous * search
     return solution, not size > goal
 
 
-def proximal_descent(
+def fista(
     hessian: Hessian,
     y: Array,
     prox: Callable[[Array, Array, Array], Array],
@@ -211,26 +210,26 @@ def proximal_descent(
     ``prox(y + d, H d, metric)`` is the forward-backward move. Each product can cross any number
     of kinks, and redundant rows do no harm, which an active-set method cannot promise.
     """
-    variance, stretch = hessian.diagonal(), 2.0
+    variance, lipschitz = hessian.diagonal(), _FIRST_LIPSCHITZ
     d = point = fall = point_fall = np.zeros_like(y)
-    run, opening = 0, None
+    run, first_length = 0, None
     for _ in budget:
-        move = prox(y + d, fall, stretch * variance)
+        move = prox(y + d, fall, lipschitz * variance)
         trial = np.where(y + d + move, d + move, -y)
         length, trial_fall = (variance * move) @ move, hessian @ trial
         if length <= EPS**2 * (variance * (y + d)) @ (y + d):
             return trial, True
         # The number of rows times the diagonal bounds any covariance, whatever rounding says.
-        if move @ (trial_fall - fall) > stretch * length and stretch < y.size:
-            stretch *= 1.5
+        if move @ (trial_fall - fall) > lipschitz * length and lipschitz < y.size:
+            lipschitz *= _BACKTRACK
             continue
-        opening = opening or stretch**2 * length
-        if not stretch**2 * length > accuracy**2 * opening:
+        first_length = first_length or lipschitz**2 * length
+        if not lipschitz**2 * length > accuracy**2 * first_length:
             return trial, True
         # Momentum starts again whenever it carries the point uphill.
         run = 0 if (variance * move) @ (trial - point) < 0 else run + 1
-        push = run / (run + 3)
-        d, fall = trial + push * (trial - point), trial_fall + push * (trial_fall - point_fall)
+        momentum = run / (run + 3)
+        d, fall = trial + momentum * (trial - point), trial_fall + momentum * (trial_fall - point_fall)
         point, point_fall = trial, trial_fall
     return point, False
 
@@ -238,12 +237,10 @@ def proximal_descent(
 def secant_update(hessian: Array, step: Array, change: Array) -> Array:
     """The BFGS update for a ``step`` in y that made the gradient ``change``."""
     expected = hessian @ step
-    bend, expected_bend = step @ change, step @ expected
-    if not 0 < 0.2 * expected_bend < bend < 5 * expected_bend:
+    measured, modelled = step @ change, step @ expected
+    if not 0 < modelled / _MOST_SECANT_CHANGE < measured < _MOST_SECANT_CHANGE * modelled:
         return hessian
-    return (
-        hessian + (change / bend)[:, None] * change - (expected / expected_bend)[:, None] * expected
-    )
+    return hessian + np.outer(change / measured, change) - np.outer(expected / modelled, expected)
 
 
 @cache

@@ -14,36 +14,55 @@ import numpy as np
 from .._base import deadline
 from .._base.inputs import Array, Mask, is_dask
 from .._base.threads import serial_blas
-from .operator import Matrix
+from . import audit, sweep
+from .dense import Dense
+from .operator import Operator
 
 T = TypeVar("T")
 
-# The number of partial results that one task merges.
+# The number of partial results that one task merges: Dask's own default is of this order.
 _FAN_IN = 8
 
 
-class DaskMatrix(Matrix):
-    """Rows of which some are Dask arrays. `vector` is lazy, and kernels may take lazy vectors.
+class Chunked(Operator):
+    """Rows of which some are Dask arrays. Vectors over the outcomes are lazy too.
 
     Every value on the workers comes from a graph, so Dask can redo whatever a lost one held.
     """
 
-    in_memory = False
+    most_formed_rows = Dense.most_formed_rows
+    in_memory = shares_sweeps = False
 
     def __init__(self, parts: Sequence[Any]) -> None:
-        super().__init__(parts)
         widths = next(part.chunks[1] for part in parts if is_dask(part))
         widths = tuple(filter(None, widths))
         self._rows = da.concatenate([_chunked(part, widths) for part in parts])
-        self.parts = ()
+        super().__init__(*self._rows.shape)
 
-    def taking(self, rows: Mask) -> Matrix:
-        return DaskMatrix([self._rows[rows]]).centred(self.centre[rows])
+    def taking(self, rows: Mask) -> Operator:
+        return Chunked([self._rows[rows]]).centred(self.centre[rows])
 
-    def columns(self, outcomes: Any) -> Any:
+    def to_matrix(self, outcomes: Any = slice(None)) -> Any:
         return self._rows[:, outcomes].compute() - self.centre[:, None]
 
-    def reduce(
+    def softmax(
+        self, log_prior: Array | None, y: Array, order: int
+    ) -> tuple[sweep.Sums, Callable[[], Array]]:
+        sums = self._reduce(sweep.tilted, sweep.Sums.merge, log_prior, None, y=y, order=order)
+        return sums, lambda: np.exp(self.exponents(log_prior, y) - (sums.shift + np.log(sums.mass)))
+
+    def measure(self, w: Array, y: Array, *, about_mean: bool) -> audit.Measures:
+        mass, mean, centre = self._centre_of(w, about_mean)
+        settings = {"y": y, "centre": centre, "mean": mean}
+        moments, deviation = self._reduce(audit.deviations, audit.added, w, None, **settings)
+        scores = self.held(self.centred(centre)._vector(lambda block: y @ block))
+        return audit.Measures(mass, centre, moments, deviation, scores)
+
+    @property
+    def _spans(self) -> list[slice]:
+        return [span for (span,) in da.core.slices_from_chunks(self._rows.chunks[1:])]
+
+    def _reduce(
         self, kernel: Callable[..., T], merge: Callable[[T, T], T], *vectors: Any, **settings: Any
     ) -> T:
         deadline.check()
@@ -57,7 +76,7 @@ class DaskMatrix(Matrix):
         total: T = results[0].compute()
         return total
 
-    def vector(self, kernel: Callable[..., Array], *vectors: Any, **settings: Any) -> Any:
+    def _vector(self, kernel: Callable[..., Array], *vectors: Any, **settings: Any) -> Any:
         return self._on_chunks(partial(_joined, partial(kernel, **settings), self.centre), vectors)
 
     def held(self, vector: Any) -> Any:
@@ -91,10 +110,10 @@ def _results(
     kernel: Callable[..., T], centre: Array, pieces: list[Any], *vectors: Any
 ) -> Iterator[T]:
     """The kernel on each cache-sized block of one task. Dask supplies the threads."""
-    local = Matrix(pieces).centred(centre)
+    local = Dense(pieces).centred(centre)
     with np.errstate(all="ignore"), serial_blas():
-        for span in local.spans:
-            yield kernel(local.columns(span), *(v if v is None else v[span] for v in vectors))
+        for span in local._spans:
+            yield kernel(local.to_matrix(span), *(v if v is None else v[span] for v in vectors))
 
 
 def _merged(merge: Callable[[T, T], T], *arguments: Any) -> T:

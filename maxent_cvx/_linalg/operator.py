@@ -1,55 +1,54 @@
-"""The moment matrix A, read in blocks of outcomes so that it is never copied whole."""
+"""The moment matrix A, as the operations that the solvers and the verifier need from it."""
 
 from __future__ import annotations
 
 import copy
+import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
 from .._base import deadline
-from .._base.containers import is_sparse
-from .._base.inputs import BLOCK_ENTRIES, EPS, Array, Mask, is_dask
+from .._base.inputs import EPS, Array, Mask
 from .._base.threads import fold
-from . import sweep
+from . import audit, sweep
 
 T = TypeVar("T")
 
-# Entries to a block. Smaller ones fit a faster cache, but threads then queue for the interpreter.
-_SWEPT_AT_ONCE = 2 * BLOCK_ENTRIES
+# The relative error to expect in a moment that is summed pairwise or in short runs.
+ROUNDING = 64 * EPS
 
 
-class Matrix:
-    """Rows from several arrays, seen as one float64 matrix less a centre.
+class Operator(ABC):
+    """An m by k matrix less a ``centre``, which is taken from every column.
 
-    `reduce` and `vector` are the only ways in. A kernel gets a block, and the matching slice of
-    each vector of length k (None passes through).
+    Each operation runs a kernel on blocks of outcomes and merges the results in order, so A is
+    never copied whole. An implementation supplies the blocks.
+
+    Attributes
+    ----------
+    rounding : float
+        The relative error to expect in a moment.
+    movable : bool or ndarray of shape (m,)
+        The rows that may be given a centre.
+    most_formed_rows : int
+        Up to this many rows, forming the Hessian is cheaper than applying it to vectors.
+    in_memory : bool
+        Whether vectors over the outcomes are NumPy arrays, and not lazy ones.
+    shares_sweeps : bool
+        Whether `softmax_many` is faster than one `softmax` after another.
     """
 
-    # The relative error to expect in a moment, from the data and from summing it.
-    rounding = 64 * EPS
-    can_centre = True
+    rounding = ROUNDING
+    movable: Any = True
+    most_formed_rows: int
     in_memory = True
+    shares_sweeps = True
 
-    def __init__(self, parts: Sequence[Any]) -> None:
-        self.m, self.k = sum(part.shape[0] for part in parts), parts[0].shape[1]
-        self.parts = tuple(parts)
-        self.centre = np.zeros(self.m)
-        self._bases: tuple[tuple[Array, Array], ...] = ()
-        # Whether A is small enough to be held, centred, as one block.
-        self.in_one_block = self.in_memory and self.can_centre and self.m * self.k <= BLOCK_ENTRIES
-        if self.in_one_block:
-            self.parts = (np.ascontiguousarray(parts[0] if len(parts) == 1 else np.vstack(parts)),)
-
-    @cached_property
-    def _whole(self) -> Array | None:
-        if not self.in_one_block:
-            return None
-        return np.asarray(
-            self.parts[0] - self.centre[:, None] if self.centre.any() else self.parts[0]
-        )
+    def __init__(self, m: int, k: int) -> None:
+        self.m, self.k, self.centre = m, k, np.zeros(m)
 
     @property
     def entries(self) -> int:
@@ -57,116 +56,157 @@ class Matrix:
         return int(self.m * self.k)
 
     @property
-    def spans(self) -> list[slice]:
-        """The outcomes of each block."""
-        count = -(-self.k // max(_SWEPT_AT_ONCE // max(self.m, 4), 1024))
-        count += count % 2 if self.entries > BLOCK_ENTRIES and self.k > 1 else 0
-        return [slice(self.k * i // count, self.k * (i + 1) // count) for i in range(count)]
+    def batch_size(self) -> int:
+        """How many answers `measure` can take at once."""
+        return 1
 
-    @cached_property
-    def movable(self) -> Any:
-        """The rows that may be given a centre: all of them, unless they are sparse."""
-        return True
-
-    def centred(self, centre: Array) -> Matrix:
+    def centred(self, centre: Array) -> Self:
         """The same rows less ``centre``, which replaces any earlier centre."""
         other = copy.copy(self)
         other.centre = centre
-        vars(other).pop("_whole", None)
+        vars(other).pop("_centred", None)
         return other
 
-    def transformed(self, basis: Any) -> Matrix:
-        """The rows ``basis @ (A - centre)``. The basis may be sparse."""
-        if self._whole is not None:
-            return Matrix([basis @ self._whole])
-        other = copy.copy(self)
-        other._bases += ((self.centre, basis),)
-        other.m, other.centre = basis.shape[0], np.zeros(basis.shape[0])
-        return other
+    def centred_under(self, weights: Array) -> Self:
+        """The same rows, less their weighted means where that is allowed."""
+        sums = self.sums(weights)
+        return self.centred(self.centre + self.movable * sums.first / (sums.mass or 1.0))
 
-    def taking(self, rows: Mask) -> Matrix:
-        """Some of the rows, less their centre."""
-        from scipy import sparse
+    def scaled(self, factors: Array) -> Operator | None:
+        """Each row times its factor, or None if that would take a copy of A."""
+        return None
 
-        return self.transformed(sparse.eye_array(self.m, format="csr")[rows])
+    @abstractmethod
+    def taking(self, rows: Mask) -> Operator:
+        """Some of the rows."""
 
-    def columns(self, outcomes: Any) -> Any:
-        """The block for a slice or an array of outcomes."""
-        if self._whole is not None:
-            return self._whole[:, outcomes]
-        return self.prepared([part[:, outcomes] for part in self.parts])
+    @abstractmethod
+    def to_matrix(self, outcomes: Any = slice(None)) -> Any:
+        """The columns of some outcomes, as a dense or sparse array."""
 
-    def prepared(self, pieces: Sequence[Any]) -> Array:
-        """Stack, widen and centre the same outcomes of each part."""
-        block: Array = (
-            np.asarray(pieces[0], dtype=np.float64)
-            if len(pieces) == 1
-            else np.concatenate(pieces, dtype=np.float64)
-        )
-        for centre, basis in self._bases:
-            block = basis @ (block - centre[:, None])
-        return block - self.centre[:, None] if self.centre.any() else block
-
-    def reduce(
-        self, kernel: Callable[..., T], merge: Callable[..., Any], *vectors: Any, **settings: Any
-    ) -> T:
-        """Run the kernel on every block and merge the results in order."""
-        if self._whole is not None:
-            return kernel(self._whole, *vectors, **settings)
-
-        def work(span: slice) -> T:
-            deadline.check()
-            pieces = (None if vector is None else vector[..., span] for vector in vectors)
-            return kernel(self.columns(span), *pieces, **settings)
-
-        return fold(work, self.spans, merge)
-
-    def vector(self, kernel: Callable[..., Array], *vectors: Any, **settings: Any) -> Array:
-        """Join the kernel's value for each outcome into a vector of length k."""
-        if self._whole is not None:
-            return kernel(self._whole, *vectors, **settings)
-        result = np.empty(self.k)
-
-        def fill(block: Any, out: Array, *pieces: Any) -> None:
-            out[:] = kernel(block, *pieces, **settings)
-
-        self.reduce(fill, lambda *_: None, result, *vectors)
-        return result
+    def sample(self, outcomes: Array) -> Operator | None:
+        """The columns of a few outcomes, or None if they cost as much to read as all."""
+        return None
 
     def held(self, vector: Any) -> Any:
         """A vector over the outcomes, worked out once if it is lazy."""
         return vector
 
-    def scores(self, y: Array) -> Array:
-        """``A'y``."""
-        return np.asarray(self.vector(sweep.exponents, None, y=-y))
+    def matvec(self, w: Array) -> Array:
+        """``A w``."""
+        return self.sums(w).first
 
-    def sums(self, weights: Array, order: int = sweep.NONE) -> sweep.Sums:
-        """The mass and moments of some weights."""
-        return self.reduce(sweep.weighted, sweep.Sums.merge, weights, order=order)
+    def rmatvec(self, y: Array) -> Array:
+        """``A'y``: the outcomes' scores."""
+        return np.asarray(self.exponents(None, -y))
+
+    def exponents(self, log_prior: Array | None, y: Array) -> Array:
+        """``log_prior - A'y``, which is lazy if A is."""
+        return self._vector(sweep.exponents, log_prior, y=y)
+
+    def magnitudes(self, y: Array) -> Array:
+        """``|A|'|y|`` or a bound on it, which sets the rounding in ``A'y``."""
+        return np.asarray(self._vector(sweep.magnitudes, y=y))
 
     def extremes(self, keep: Mask | None) -> tuple[Array, Array]:
         """The least and greatest entry of each row, over the outcomes kept."""
-        negated, greatest = self.reduce(sweep.extremes, np.maximum, keep)
+        negated, greatest = self._reduce(sweep.extremes, np.maximum, keep)
         return -negated, greatest
 
+    def diameter(self, length: Callable[[Array], Any], keep: Mask | None) -> float:
+        """A bound on the ``length`` of the difference between any two of the columns kept."""
+        least, greatest = self.extremes(keep)
+        return float(length(greatest - least))
 
-class Stack(Matrix):
-    """The matrices of many small problems, as one array of shape (n, m, k)."""
+    def sums(self, weights: Array, order: int = sweep.NONE) -> sweep.Sums:
+        """The mass and moments of some weights."""
+        return self._reduce(sweep.weighted, sweep.Sums.merge, weights, order=order)
 
-    def __init__(self, matrices: Array) -> None:
-        super().__init__([matrices[0]])
-        self._whole = matrices
+    def softmax(
+        self, log_prior: Array | None, y: Array, order: int
+    ) -> tuple[sweep.Sums, Callable[[], Array]]:
+        """`sums` of ``exp(log_prior - A'y)``, and a call, made once, that normalises them."""
+        raw = np.empty(self.k)
+        sums = self._reduce(sweep.tilted, sweep.Sums.merge, log_prior, raw, y=y, order=order)
 
+        def normalised() -> Array:
+            if len(sums.shifts) == 1:
+                return np.divide(raw, sums.mass, out=raw)
+            for span, shift in zip(self._spans, sums.shifts, strict=True):
+                raw[span] *= math.exp(shift - sums.shift) / sums.mass
+            return raw
 
-def stack(parts: Sequence[Any]) -> Matrix:
-    """Join blocks of rows, each of shape (m_i, k), in the way that suits their storage."""
-    if any(map(is_sparse, parts)):
-        from .sparse import stack_sparse
+        return sums, normalised
 
-        return stack_sparse(parts)
-    if any(map(is_dask, parts)):
-        from .dask import DaskMatrix
+    def softmax_many(
+        self, log_prior: Array | None, y: Array, shift: Array, outs: Sequence[Array] = ()
+    ) -> tuple[Array, Array]:
+        """For each row of y, the mass and the mean of ``exp(log_prior - A'y - shift)``.
 
-        return DaskMatrix(parts)
-    return Matrix(parts)
+        Those weights are left in ``outs``. The sweep runs in the precision of y.
+        """
+        sums = self._reduce(sweep.tilted_many, np.add, log_prior, *outs, y=y, shift=shift)
+        return sums[:, 0], sums[:, 1:] / sums[:, :1]
+
+    def scatter_times(self, weights: Array, v: Array, mean: Array) -> Array:
+        """The weighted scatter about ``mean``, times a vector or the columns of a matrix."""
+        if v.ndim == 1:
+            return self._reduce(sweep.scatter_times, np.add, weights, v=v, level=mean @ v)
+        return self._reduce(sweep.scatter_with, np.add, weights, basis=v, mean=mean)
+
+    def scatter_root(self, weights: Array, basis: Array, mean: Array | None) -> Array:
+        """R for which ``R'R`` is the scatter of ``basis'A``: about its mean, or else zero."""
+        settings = {"basis": basis, "mean": mean}
+        root = self._reduce(sweep.triangle, sweep.merge_triangles, weights, **settings)
+        return root if mean is None else root[1:, 1:]
+
+    def sparse_gram(self, weights: Array, products: int) -> Any:
+        """``A diag(weights) A'``, if after so many `scatter_times` it pays to form it, or None."""
+        return None
+
+    def measure(self, w: Array, y: Array, *, about_mean: bool) -> audit.Measures:
+        """The verifier's reading of an answer, or of a batch. It shares no kernel with a solver."""
+        mass, mean, centre = self._centre_of(w, about_mean)
+        scores = np.full(w.shape, np.nan)
+        settings = {"y": y, "centre": centre, "mean": mean}
+        moments, deviation = self._reduce(audit.deviations, audit.added, w, scores, **settings)
+        return audit.Measures(mass, centre, moments, deviation, scores)
+
+    def _centre_of(self, w: Array, about_mean: bool) -> tuple[Any, Array, Array]:
+        """A first pass, so that no digits are lost to rows that lie far from zero."""
+        if not about_mean:
+            zeros = np.zeros((*w.shape[:-1], self.m))
+            return np.asarray(w.sum(axis=-1)), zeros, zeros
+        mass, moments = self._reduce(audit.totals, audit.added, w)
+        mean = moments / mass[..., None]
+        return mass, mean, np.where(self.movable, mean, 0.0)
+
+    @property
+    @abstractmethod
+    def _spans(self) -> list[slice]:
+        """The outcomes of each block."""
+
+    def _block(self, span: slice) -> Any:
+        return self.to_matrix(span)
+
+    def _reduce(
+        self, kernel: Callable[..., T], merge: Callable[..., Any], *vectors: Any, **settings: Any
+    ) -> T:
+        """Give a kernel each block and the matching slice of each vector, and merge the results."""
+
+        def work(span: slice) -> T:
+            deadline.check()
+            pieces = (None if vector is None else vector[..., span] for vector in vectors)
+            return kernel(self._block(span), *pieces, **settings)
+
+        return fold(work, self._spans, merge)
+
+    def _vector(self, kernel: Callable[..., Array], *vectors: Any, **settings: Any) -> Array:
+        """Join a kernel's value for each outcome into a vector of length k."""
+        result = np.empty(self.k)
+
+        def fill(block: Any, out: Array, *pieces: Any) -> None:
+            out[:] = kernel(block, *pieces, **settings)
+
+        self._reduce(fill, lambda *_: None, result, *vectors)
+        return result

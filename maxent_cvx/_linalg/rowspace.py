@@ -13,16 +13,20 @@ from typing import Any
 
 import numpy as np
 
-from .._base.inputs import EPS, Array, Mask
+from .._base.inputs import EPS, TINY, Array, Mask
 from . import sweep
-from .operator import Matrix
+from .operator import Operator
 
 # A row that has less of its variance than this to itself is measured again.
 _RESOLVED = 1e-6
+# A correlation matrix whose eigenvalues are all above this is a million roundings from singular.
+_DEFINITE = 1e-9
 # A combination is constant if it varies by at most this share of the terms that it adds up.
 CONSTANT = 32 * EPS
 # Each refinement gains the digits of the resolved rows' covariance, which are at least five.
 _MOST_REFINEMENTS = 3
+# After a correction this small, the next would be below `CONSTANT`.
+_REFINED = 1e-9
 
 
 @dataclass(frozen=True)
@@ -73,7 +77,7 @@ class RowSpace:
         null = self.null
         spread = leeway[:, None] ** 2 * null
         system = null.T @ spread
-        size = np.sqrt(system.diagonal()) + 1e-150
+        size = np.sqrt(system.diagonal() + TINY)
         scaled = system / size / size[:, None] + CONSTANT * size.size * np.eye(size.size)
         change = spread @ (np.linalg.solve(scaled, rhs @ null / size) / size)
         return change if (np.abs(change) <= leeway).all() else None
@@ -85,28 +89,39 @@ class RowSpace:
 
 
 def of_rows(
-    matrix: Matrix, weights: Array, rows: Mask | None = None, sums: sweep.Sums | None = None
+    A: Operator,
+    weights: Array,
+    rows: Mask | None = None,
+    sums: sweep.Sums | None = None,
+    *,
+    about_mean: bool = True,
 ) -> RowSpace:
-    """The space of some rows under some weights."""
-    sums = sums or matrix.sums(weights, sweep.FULL)
-    chosen = np.arange(matrix.m) if rows is None else np.flatnonzero(rows)
-    mean = sums.first / (sums.mass or 1.0)
+    """The space of some rows under some weights. If not ``about_mean``, constant means zero."""
+    sums = sums or A.sums(weights, sweep.FULL)
+    chosen = np.arange(A.m) if rows is None else np.flatnonzero(rows)
+    mean = sums.first / (sums.mass or 1.0) * about_mean
     covariance = (sums.second - np.outer(sums.first, mean))[np.ix_(chosen, chosen)]
     size = np.sqrt(sums.second.diagonal())[chosen]
-    magnitude = size + np.sqrt(sums.mass) * np.abs(matrix.centre)[chosen]
+    magnitude = size + np.sqrt(sums.mass) * np.abs(A.centre)[chosen]
 
-    def swept(kernel: Callable[..., Array], merge: Callable[..., Array], basis: Array) -> Array:
-        padded = np.zeros((matrix.m, basis.shape[1]))
-        padded[chosen] = basis
-        return matrix.reduce(kernel, merge, weights, basis=padded, mean=mean)
+    def padded(basis: Array) -> Array:
+        whole = np.zeros((A.m, basis.shape[1]))
+        whole[chosen] = basis
+        return whole
 
     def times(basis: Array) -> Array:
-        return swept(sweep.covariance_with, np.add, basis)[chosen]
+        return A.scatter_times(weights, padded(basis), mean)[chosen]
 
     def triangle(basis: Array) -> Array:
-        return swept(sweep.triangle, sweep.merge_triangles, basis)[1:, 1:]
+        return A.scatter_root(weights, padded(basis), mean if about_mean else None)
 
     return _decided(covariance, size, magnitude, times, triangle)
+
+
+def is_definite(covariance: Array) -> bool:
+    """Whether a formed covariance shows by itself that no combination of its rows is constant."""
+    spread = np.sqrt(covariance.diagonal())
+    return bool(np.linalg.eigvalsh(covariance / spread / spread[:, None])[0] > _DEFINITE)
 
 
 def of_root(root: Array, magnitude: Array) -> RowSpace:
@@ -145,7 +160,7 @@ def _decided(
         return RowSpace(resolved, cholesky, weak, np.zeros(0))
     for _ in range(_MOST_REFINEMENTS if rank else 0):
         weak -= (correction := _solved(cholesky, resolved, times(weak)))
-        if (size @ np.abs(correction) <= 1e-9 * (size @ np.abs(weak))).all():
+        if (size @ np.abs(correction) <= _REFINED * (size @ np.abs(weak))).all():
             break
     weak /= magnitude @ np.abs(weak)
     _, spread, turn = np.linalg.svd(triangle(weak))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import operator
 from collections.abc import Sequence
 from contextlib import suppress
@@ -14,31 +13,20 @@ import numpy as np
 from scipy import sparse
 
 from .._base.containers import is_sparse
-from .._base.inputs import BLOCK_ENTRIES, Array, Mask, is_dask
+from .._base.inputs import BLOCK_ENTRIES, Array, Mask
 from .._base.threads import fold
-from .operator import Matrix
+from .coded import CodedRows, coded_block
+from .dense import Dense
+from .operator import Operator
 
-# With at least this share of entries stored, dense blocks cost no more than sparse ones.
-_FILL_FROM = 1 / 8
-_MOST_PAIRS_AN_ENTRY = 64
-
-
-def stack_sparse(parts: Sequence[Any]) -> Matrix:
-    """Join blocks of rows of which some are sparse."""
-    stored, places = sum(part.size for part in parts), sum(math.prod(part.shape) for part in parts)
-    if stored < _FILL_FROM * places or places <= BLOCK_ENTRIES or any(map(is_dask, parts)):
-        return SparseMatrix(parts)
-    return FilledMatrix([part.tocsc() if is_sparse(part) else part for part in parts])
+# Measured: forming a Gram matrix costs about this many products with the scatter, as long as
+# each stored entry meets at most this many others in its column.
+_PRODUCTS_A_GRAM, _MOST_PAIRS_AN_ENTRY = 16, 64
+# Each block returns vectors of length m, so it must hold this many times m entries.
+_LEAST_ENTRIES_A_ROW = 16
 
 
-class FilledMatrix(Matrix):
-    """Sparse rows with few zeros, filled in one block at a time so that they can be centred."""
-
-    def prepared(self, pieces: Sequence[Any]) -> Array:
-        return super().prepared([one.toarray() if is_sparse(one) else one for one in pieces])
-
-
-class SparseMatrix(Matrix):
+class Sparse(Operator):
     """One copy of the stored entries, by outcome and in blocks.
 
     Centring would fill the zeros in, so only rows that have none may be given a centre.
@@ -46,62 +34,66 @@ class SparseMatrix(Matrix):
 
     # Sparse products add their terms one by one, so equal terms let the error pile up.
     rounding = 1e-11
-    can_centre = False
+    # Measured, as for dense rows. Products are cheaper here, and the factor is not.
+    most_formed_rows = 400
 
     def __init__(self, parts: Sequence[Any]) -> None:
-        super().__init__(parts)
-        self.parts = ()
-        parts = [_sliceable(part) for part in parts]
-        # Each block returns vectors of length m, so it must hold many more entries than that.
-        count = sum(part.size for part in parts) // max(2 * BLOCK_ENTRIES, 16 * self.m)
+        super().__init__(sum(part.shape[0] for part in parts), parts[0].shape[1])
+        count = self._stored(parts) // max(2 * BLOCK_ENTRIES, _LEAST_ENTRIES_A_ROW * self.m)
         count = min(max(count + count % 2, 1), self.k)
-        edges = [self.k * i // count for i in range(count + 1)]
-        self._spans = [slice(*ends) for ends in pairwise(edges)]
+        self._edges = [self.k * i // count for i in range(count + 1)]
+        self._uncentred = dict(zip(self._edges, self._cut(parts), strict=False))
+        # Unknown until a Gram matrix has been tried.
+        self._gram_fits: bool | None = None
+
+    def _stored(self, parts: Sequence[Any]) -> int:
+        return sum(part.size for part in parts)
+
+    def _cut(self, parts: Sequence[Any]) -> list[Any]:
+        """The block between each pair of edges."""
+        parts, edges = [_sliceable(part) for part in parts], self._edges
         # Slicing a matrix stored by row reads all of it, so that is done only twice.
         by_row = any(is_sparse(part) and part.format == "csr" for part in parts)
-        stride = -(-count // 2) if by_row else 1
-        runs = [edges[i : i + stride + 1] for i in range(0, count, stride)]
-        blocks = fold(lambda run: _blocks(parts, run), runs, operator.add)
-        self._uncentred = dict(zip(edges, blocks, strict=False))
-        # Unknown until `gram` has been tried.
-        self.gram_fits: bool | None = None
+        stride = len(edges) // 2 if by_row else 1
+        runs = [edges[i : i + stride + 1] for i in range(0, len(edges) - 1, stride)]
+        return fold(lambda run: _blocks(parts, run), runs, operator.add)
 
     @property
     def entries(self) -> int:
         return sum(block.nnz for block in self._uncentred.values())
 
     @property
-    def spans(self) -> list[slice]:
-        return self._spans
+    def _spans(self) -> list[slice]:
+        return [slice(*ends) for ends in pairwise(self._edges)]
 
     @cached_property
-    def movable(self) -> Any:
+    def movable(self) -> Any:  # type: ignore[override]
         stored = sum(np.bincount(one.indices, minlength=self.m) for one in self._uncentred.values())
         return stored == self.k
 
-    def centred(self, centre: Array) -> Matrix:
-        other = super().centred(centre)
-        vars(other).pop("_blocks", None)
-        return other
-
     @cached_property
-    def _blocks(self) -> dict[int, Any]:
+    def _centred(self) -> dict[int, Any]:
         blocks = dict(self._uncentred)
         for start, block in self._uncentred.items() if self.centre.any() else ():
             arrays = block.data - self.centre[block.indices], block.indices, block.indptr
             blocks[start] = sparse.csc_array(arrays, shape=block.shape)
         return blocks
 
-    def taking(self, rows: Mask) -> Matrix:
-        return stack_sparse([sparse.hstack([one[rows] for one in self._blocks.values()])])
+    def taking(self, rows: Mask) -> Operator:
+        kept = sparse.hstack([one[rows] for one in self._centred.values()], format="csc")
+        return Dense([kept]) if kept.shape[0] * self.k <= BLOCK_ENTRIES else Sparse([kept])
 
-    def columns(self, outcomes: Any) -> Any:
-        if isinstance(outcomes, slice) and outcomes in self._spans:
-            return self._blocks[outcomes.start]
-        return sparse.hstack(list(self._blocks.values()), format="csc")[:, outcomes]
+    def to_matrix(self, outcomes: Any = slice(None)) -> Any:
+        return sparse.hstack(list(self._centred.values()), format="csc")[:, outcomes]
 
-    def gram(self, weights: Array) -> Any:
-        """``A diag(weights) A'`` if it is much smaller than A and quick to form, or else None."""
+    def _block(self, span: slice) -> Any:
+        return self._centred[span.start]
+
+    def sparse_gram(self, weights: Array, products: int) -> Any:
+        # Rows that seldom share an outcome have a Gram matrix far smaller than A. It is tried once
+        # the products have cost as much as it would, and if it fits, formed at every step.
+        if self._gram_fits is False or not (self._gram_fits or products == _PRODUCTS_A_GRAM):
+            return None
         room = self.entries // 4
 
         def merge(first: Any, second: Any) -> Any:
@@ -110,11 +102,20 @@ class SparseMatrix(Matrix):
             return total
 
         total = None
-        if self.gram_fits is not False:
-            with suppress(_TooFull):
-                total = self.reduce(_gram, merge, weights)
-        self.gram_fits = total is not None and total.nnz <= room
-        return total if self.gram_fits else None
+        with suppress(_TooFull):
+            total = self._reduce(_gram, merge, weights)
+        self._gram_fits = total is not None and total.nnz <= room
+        return total if self._gram_fits else None
+
+
+class Coded(Sparse):
+    """Rows that are all given by categorical codes, whose blocks can be written down directly."""
+
+    def _stored(self, parts: Sequence[CodedRows]) -> int:
+        return len(parts) * self.k
+
+    def _cut(self, parts: Sequence[CodedRows]) -> list[Any]:
+        return fold(lambda span: [coded_block(list(parts), span)], self._spans, operator.add)
 
 
 class _TooFull(Exception):

@@ -1,7 +1,7 @@
 """Kernels on one block of outcomes, and how their partial results merge.
 
-A block is a float64 array of shape (m, n), dense or sparse. `tilted` also takes a stack of
-dense blocks, one for each problem of a batch.
+A block is a float64 array of shape (m, n), dense or sparse. The kernels that only multiply take
+anything that supports ``@``.
 """
 
 from __future__ import annotations
@@ -43,6 +43,8 @@ _LOWEST = -1e300
 # Larger temporaries are given back to the system and faulted in again; shorter rows are slow.
 _LARGEST_TEMPORARY = 2**16
 _SHORTEST_RUN = 4096
+# The weights of one tile of outcomes, for every member of a batch, fit in a 512 kB cache.
+_TILE_ENTRIES, _SHORTEST_TILE = 2**16, 512
 
 
 def tilted(block: Any, log_prior: Any, out: Array | None, *, y: Array, order: int) -> Sums:
@@ -54,6 +56,24 @@ def tilted(block: Any, log_prior: Any, out: Array | None, *, y: Array, order: in
     return Sums(shift, *_moments(block, weights, order), (shift,))
 
 
+def tilted_many(block: Any, log_prior: Any, *outs: Array, y: Array, shift: Array) -> Array:
+    """For each row of y, the mass and then the moments of ``q * exp(-A'y - shift)``."""
+    total, width = np.zeros((len(y), len(y.T) + 1)), max(_TILE_ENTRIES // len(y), _SHORTEST_TILE)
+    for start in range(0, block.shape[1], width):
+        span = slice(start, start + width)
+        tile = block[:, span].astype(y.dtype, copy=False)
+        raw = -y @ tile
+        if log_prior is not None:
+            raw += log_prior[span].astype(y.dtype, copy=False)
+        raw -= shift[:, None].astype(y.dtype, copy=False)
+        np.exp(raw, out=raw)
+        total[:, 0] += raw.sum(axis=1)
+        total[:, 1:] += raw @ tile.T
+        for out, row in zip(outs, raw, strict=False):
+            out[span] = row
+    return total
+
+
 def weighted(block: Any, weights: Array, *, order: int) -> Sums:
     """Sum under the given weights."""
     return Sums(0.0, *_moments(block, weights, order))
@@ -61,19 +81,19 @@ def weighted(block: Any, weights: Array, *, order: int) -> Sums:
 
 def exponents(block: Any, log_prior: Any, *, y: Array) -> Array:
     """``log q - A'y``."""
-    exponent: Array = -y @ block if y.ndim == 1 else np.vecmat(-y, block)
+    exponent: Array = -y @ block
     if log_prior is not None:
         exponent += log_prior
     return exponent
 
 
-def sizes(block: Any, *, y: Array) -> Array:
+def magnitudes(block: Any, *, y: Array) -> Array:
     """``|A|'|y|``, which bounds the rounding in ``A'y``."""
     total: Array = np.abs(y) @ abs(block)
     return total
 
 
-def covariance_product(block: Any, weights: Array, *, v: Array, level: float) -> Array:
+def scatter_times(block: Any, weights: Array, *, v: Array, level: float) -> Array:
     """``A (weights * (A'v - level))``."""
     scores = v @ block
     scores -= level
@@ -93,20 +113,22 @@ def extremes(block: Any, keep: Mask | None) -> Array:
     return np.stack([-least, greatest])
 
 
-def covariance_with(block: Any, weights: Array, *, basis: Array, mean: Array) -> Array:
+def scatter_with(block: Any, weights: Array, *, basis: Array, mean: Array) -> Array:
     """The weighted scatter of the rows with some combinations of them, one to a column."""
     combined = (basis.T @ block - (mean @ basis)[:, None]) * weights
     return np.asarray(block @ combined.T - np.outer(mean, combined.sum(axis=1)))
 
 
-def triangle(block: Any, weights: Array, *, basis: Array, mean: Array) -> Array:
-    """R for a row of ones and then some combinations of the rows.
+def triangle(block: Any, weights: Array, *, basis: Array, mean: Array | None) -> Array:
+    """The QR factor R of some weighted combinations of the rows.
 
-    Less its first row and column, ``R'R`` is their weighted scatter, even if ``mean`` is off.
+    Given a ``mean``, a row of ones goes first. Less its first row and column, ``R'R`` is then
+    their scatter about their mean, even if the one given is off.
     """
-    combined = basis.T @ block - (mean @ basis)[:, None]
-    rooted = np.vstack([np.ones(weights.size), combined]) * np.sqrt(weights)
-    return np.asarray(np.linalg.qr(rooted.T, mode="r"))
+    combined = basis.T @ block
+    if mean is not None:
+        combined = np.vstack([np.ones(weights.size), combined - (mean @ basis)[:, None]])
+    return np.asarray(np.linalg.qr((combined * np.sqrt(weights)).T, mode="r"))
 
 
 def merge_triangles(first: Array, second: Array) -> Array:
@@ -133,17 +155,13 @@ def _scatter(block: Array, roots: Array) -> Array:
     if n > 2 * _SHORTEST_RUN and m * n > _LARGEST_TEMPORARY:
         first, rest = np.s_[..., : n // 2], np.s_[..., n // 2 :]
         return _scatter(block[first], roots[first]) + _scatter(block[rest], roots[rest])
-    rooted = block * roots[..., None, :]
+    rooted = block * roots
     # Unlike ``@``, np.dot lets other threads run.
-    return np.asarray(np.dot(rooted, rooted.T) if block.ndim == 2 else rooted @ rooted.mT)
+    return np.asarray(np.dot(rooted, rooted.T))
 
 
 def _times(block: Any, weights: Array) -> Array:
-    result: Array
-    if weights.ndim > 1:
-        result = np.matvec(block, weights)
-    else:
-        result = product(block, weights) if isinstance(block, np.ndarray) else block @ weights
+    result: Array = product(block, weights) if isinstance(block, np.ndarray) else block @ weights
     return result
 
 

@@ -1,4 +1,4 @@
-"""Blocks as CVXPY constraints, and calls to CVXPY's solvers."""
+"""Copies of CVXPY expressions, and calls to CVXPY's solvers."""
 
 from __future__ import annotations
 
@@ -11,61 +11,11 @@ import numpy as np
 
 from .._base import deadline
 from .._base.inputs import Array
-from .form import Block
 
 # ECOS and SCS catch Ctrl-C themselves, and report it by these codes.
 _ECOS_INTERRUPTED, _SCS_INTERRUPTED = -4, -5
 _TIME_LIMITS = {"CLARABEL": "time_limit", "SCS": "time_limit_secs"}
-# Past this denominator of 1/p, CVXPY warns of second-order cones to a solver with power cones.
-QUIET_DENOMINATOR = 8
 _STATING_OPTIONS = ("canon_backend", "enforce_dpp", "ignore_dpp")
-
-
-@dataclass
-class BlockModel:
-    """One block in CVXPY. ``sign`` times the dual of ``rows`` is its multiplier."""
-
-    rows: cp.Constraint
-    sign: float
-    cost: Any = 0.0
-    others: list[cp.Constraint] = field(default_factory=list)
-    residual: Any = None
-
-    @property
-    def multiplier(self) -> Array:
-        return self.sign * np.ravel(self.rows.dual_value).astype(np.float64)
-
-
-def block_model(block: Block, moments: Any, lo: Array, hi: Array) -> BlockModel:
-    """State ``lo <= moments - r <= hi`` and charge for the residual r."""
-    if block.distortion is None:
-        return bounded(moments, lo, hi)
-    r = cp.Variable(block.size, name="r")
-    model = bounded(moments - r, lo, hi)
-    model.residual, distortion = r, cp.sum(block.distortion.expression(r))
-    if block.sigma:
-        model.cost = block.sigma * distortion
-    else:
-        model.others.append(distortion <= block.radius)
-    return model
-
-
-def bounded(moments: Any, lo: Array, hi: Array) -> BlockModel:
-    """State the bounds so that one constraint's dual carries the whole multiplier."""
-    # The moments stay on the left, which fixes the sign of CVXPY's duals.
-    equal, has_lower, has_upper = lo == hi, np.isfinite(lo), np.isfinite(hi)
-    if equal.all():
-        return BlockModel(moments == hi, 1.0)
-    if has_upper.all() and not has_lower.any():
-        return BlockModel(moments <= hi, 1.0)
-    if has_lower.all() and not has_upper.any():
-        return BlockModel(moments >= lo, -1.0)
-    t = cp.Variable(lo.size, name="t")
-    fixed, above, below = map(np.flatnonzero, (equal, has_lower & ~equal, has_upper & ~equal))
-    sides = [t[fixed] == hi[fixed]] if fixed.size else []
-    sides += [t[above] >= lo[above]] if above.size else []
-    sides += [t[below] <= hi[below]] if below.size else []
-    return BlockModel(moments - t == 0, 1.0, others=sides)
 
 
 def substituted(stated: Any, variable: cp.Variable, value: Any) -> Any:

@@ -11,7 +11,7 @@ import numpy as np
 
 from .._base.borrowed import Borrowed
 from .._base.inputs import Array, check_finite_rows, frozen, positive_number
-from .distortions import Distortion, Norm, checked_distortion
+from .distortions import Distortion, FixedDistortion, Norm, checked_distortion
 
 
 def refuse_truth_value(_: object) -> NoReturn:
@@ -36,21 +36,23 @@ class Constraint:
     sigma: float | None = None
     radius: float | None = None
     # The distortion as it stood when it was attached: a user's function may read loop variables.
-    stated: Distortion | None = None
+    stated: FixedDistortion | None = None
     borrowed: tuple[Borrowed, ...] = ()
+    # Whether the rows were given as totals, and not as means.
+    total: bool = False
 
     __bool__ = refuse_truth_value
 
     def soft(self, distortion: Distortion | None = None, sigma: float = 1.0) -> Constraint:
-        """Charge ``sigma * D(A w - t)`` for the best ``t`` in the bounds, as in (5).
+        """Add the penalty ``sigma * D(A w - t)`` for the best ``t`` in the bounds, as in (5).
 
         The default distortion is ``Norm(2)``.
 
         Examples
         --------
         >>> import maxent_cvx as mx
-        >>> wish = (mx.mean([0, 1]) <= 0.1).soft(mx.Norm(1), sigma=1)
-        >>> mx.Problem().subject_to(wish=wish).solve().weights.round(4)
+        >>> cap = (mx.mean([0, 1]) <= 0.1).soft(mx.Norm(1), sigma=1)
+        >>> mx.Problem().subject_to(cap=cap).solve().weights.round(4)
         array([0.7311, 0.2689])
         """
         distortion = Norm(2) if distortion is None else checked_distortion(distortion)
@@ -83,7 +85,7 @@ class Constraint:
         self, distortion: Distortion | None, sigma: float | None, radius: float | None
     ) -> Constraint:
         known = distortion is not None and hasattr(self.rows, "shape")
-        stated = distortion.stated(self.rows.shape[0]) if distortion and known else None
+        stated = fixed(distortion, self.rows.shape[0]) if distortion and known else None
         return replace(self, distortion=distortion, sigma=sigma, radius=radius, stated=stated)
 
     def checked(self, name: str) -> Constraint:
@@ -102,7 +104,7 @@ class Constraint:
         distortion = stated = None
         if self.distortion is not None:
             distortion = self.distortion.for_rows(self.labels, what)
-            stated = (distortion is self.distortion and self.stated) or distortion.stated(m)
+            stated = (distortion is self.distortion and self.stated) or fixed(distortion, m)
             stated.check(m, what)
             if self.radius == 0 and not stated.tolerance(1.0) and _flat_at_zero(stated, m):
                 raise ValueError(
@@ -111,7 +113,7 @@ class Constraint:
                 )
         return Constraint(
             self.rows, frozen(lo), frozen(hi), self.scalar, self.labels, self.index,
-            distortion, self.sigma, self.radius, stated, self.borrowed,
+            distortion, self.sigma, self.radius, stated, self.borrowed, self.total,
         )  # fmt: skip
 
     def _one_per_row(self, bound: Array, what: str) -> Array:
@@ -132,6 +134,15 @@ class Constraint:
             setting = f"sigma={self.sigma:g}" if self.sigma else f"radius={self.radius:g}"
             kind = f"{self.distortion!r}, {setting}"
         return f"<Constraint: {self.lo} <= mean <= {self.hi}, {kind}>"
+
+
+def fixed(distortion: Distortion, m: int) -> FixedDistortion:
+    """What a distortion means now, for ``m`` rows, whatever later happens to it."""
+    if isinstance(distortion, FixedDistortion):
+        return distortion
+    from .custom.stated import StatedDistortion
+
+    return StatedDistortion(distortion, m)
 
 
 def _flat_at_zero(distortion: Distortion, m: int) -> bool:

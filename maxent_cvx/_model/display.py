@@ -17,10 +17,16 @@ from .distortions import Distortion, Huber, Norm, Squared
 
 _MOST_CONSTRAINTS_SHOWN = 12
 _MOST_LABELS_SHOWN = 4
-_MOST_CHARGES_ON_A_LINE = 2
+_MOST_PENALTIES_ON_A_LINE = 2
 
 _ENTROPY = Formula("sum(w * log(w / q))", r"\sum_j w_j \log \frac{w_j}{q_j}")
 _REVERSED = Formula("sum(s * log(s / w))", r"\sum_j s_j \log \frac{s_j}{w_j}")
+_FREE_ENTROPY = Formula(
+    "sum(w * log(w / q) - w + q)", r"\sum_j \left(w_j \log \frac{w_j}{q_j} - w_j + q_j\right)"
+)
+_ANY_PHI = Formula("sum(q * phi(w / q))", r"\sum_j q_j \, \varphi(w_j / q_j)")
+_TOTAL = Formula("sum(w) = 1", r"\textstyle\sum_j w_j = 1")
+_SIGNS = Formula("w >= 0", r"w \ge 0")
 _SIMPLEX = Formula("sum(w) = 1, w >= 0", r"\textstyle\sum_j w_j = 1, \quad w \ge 0")
 
 
@@ -94,31 +100,38 @@ def _discrete_setting(problem: Any) -> Setting:
     if hasattr(problem, "_source"):
         source = "uniform" if problem._source is None else "given"
         return Setting(Line(_REVERSED, f"{size}{source} source s"), (Line(_SIMPLEX),))
+    fixed, signed = problem._fixed_mass, problem._signed
     bounded = (
         (Formula("w / q", "w_j / q_j"), problem._ratio_bounds),
         (Formula("w", "w_j"), problem._weight_bounds),
     )
     bounds = [
-        Line(relation(quantity, ends[0] if ends[0].any() else np.array(-np.inf), ends[1]))
+        Line(relation(quantity, lower, upper))
         for quantity, ends in bounded
-        if ends is not None and (ends[0].any() or np.isfinite(ends[1]).any())
+        if ends is not None
+        for lower, upper in [(ends[0] if signed or ends[0].any() else np.array(-np.inf), ends[1])]
+        if np.isfinite(lower).any() or np.isfinite(upper).any()
     ]
-    prior = "uniform" if problem._log_prior is None else "given"
-    return Setting(Line(_ENTROPY, f"{size}{prior} prior q"), (*bounds, Line(_SIMPLEX)))
+    remark = f"{size}{'uniform' if problem._log_prior is None else 'given'} prior q"
+    objective = Line(_ENTROPY if fixed else _FREE_ENTROPY, remark)
+    if not problem.divergence.exponential:
+        objective = Line(_ANY_PHI, f"{remark}, phi of {problem.divergence!r}")
+    domain = [_SIMPLEX] if fixed and not signed else [_TOTAL] * fixed + [_SIGNS] * (not signed)
+    return Setting(objective, (*bounds, *map(Line, domain)))
 
 
 def _rows(statements: Mapping[str, Any], setting: Setting) -> Iterator[tuple[str, Line]]:
     """Each line, with the words that lead it."""
     shown = dict(islice(statements.items(), _MOST_CONSTRAINTS_SHOWN))
     hidden = len(statements) - len(shown)
-    charges = [_charge(label, one) for label, one in shown.items() if _is_soft(one)]
-    if sum(map(_is_soft, statements.values())) > len(charges):
-        charges.append(Formula("+ ...", r"{} + \cdots"))
+    penalty_terms = [_penalty_term(label, one) for label, one in shown.items() if _is_soft(one)]
+    if sum(map(_is_soft, statements.values())) > len(penalty_terms):
+        penalty_terms.append(Formula("+ ...", r"{} + \cdots"))
     objective, remark = setting.objective
-    if len(charges) <= _MOST_CHARGES_ON_A_LINE:
-        objective, charges = joined([objective, *charges], " "), []
+    if len(penalty_terms) <= _MOST_PENALTIES_ON_A_LINE:
+        objective, penalty_terms = joined([objective, *penalty_terms], " "), []
     yield "minimise", Line(objective, remark)
-    yield from (("", Line(charge)) for charge in charges)
+    yield from (("", Line(penalty_term)) for penalty_term in penalty_terms)
 
     lines = [line for label, one in shown.items() for line in _lines(label, one, setting.unknown)]
     if hidden:
@@ -149,7 +162,8 @@ def _view_line(label: str, view: Any) -> Line:
 
 
 def _moment_lines(label: str, statement: Constraint, unknown: str) -> Iterator[Line]:
-    moment = Formula("E[", rf"\mathbb{{E}}_{unknown}[") + name(label) + "]"
+    mean, total = Formula("E[", rf"\mathbb{{E}}_{unknown}["), Formula("total[", r"\mathrm{total}[")
+    moment = (total if statement.total else mean) + name(label) + "]"
     if statement.distortion is not None:
         moment = moment + " - " + _residual(label)
     lo, hi = map(np.ravel, np.broadcast_arrays(statement.lo, statement.hi))
@@ -178,7 +192,7 @@ def _residual(label: str) -> Formula:
     return Formula(f"r[{written.text}]", f"r_{{{written.latex}}}")
 
 
-def _charge(label: str, constraint: Any) -> Formula:
+def _penalty_term(label: str, constraint: Any) -> Formula:
     size = _distortion(constraint.distortion, _residual(label))
     return Formula("+ ", "{} + ") + number(constraint.sigma) + Formula(" * ", r" \, ") + size
 

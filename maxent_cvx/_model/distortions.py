@@ -21,6 +21,12 @@ from .tolerances import Ellipsoid, HuberBall, NormBall, Tolerance, least_in_box
 if TYPE_CHECKING:
     import cvxpy as cp
 
+# Past this denominator of an exponent, CVXPY warns of its many second-order cones.
+QUIET_DENOMINATOR = 8
+# A correlation matrix that was computed in float64 is symmetric to well within the first, and
+# cannot tell an eigenvalue below the second from zero.
+_ASYMMETRY, _SINGULAR = 1e-10, 1e-14
+
 
 @dataclass(frozen=True)
 class Conjugate:
@@ -62,10 +68,6 @@ class Distortion(ABC):
 
         return np.asarray(self.expression(cp.Constant(np.asarray(r, dtype=float))).value).item()
 
-    def least(self, low: Array, high: Array) -> Any:
-        """The least D(r) over ``low <= r <= high``: the charge on a block with bounds."""
-        return self.stated(low.size).least(low, high)
-
     def conjugate(self, m: int) -> Conjugate | None:
         """The NumPy form for ``m`` rows, or None if only a cone program can handle it."""
         return None
@@ -74,32 +76,31 @@ class Distortion(ABC):
         """The NumPy form of ``D(r) <= radius``, or None if only a cone program can handle it."""
         return None
 
-    def stated(self, m: int) -> Distortion:
-        """What this distortion means now, for ``m`` rows, whatever later happens to it."""
-        from .custom.stated import StatedDistortion
-
-        return StatedDistortion(self, m)
-
     def for_rows(self, labels: Labels | None, what: str) -> Distortion:
         """The same distortion, with any labelled setting in the order of these rows."""
         return self
-
-    def check(self, m: int, what: str) -> None:
-        """Refuse a distortion that is not a convex scalar function of ``m`` residuals."""
-        self.stated(m).check(m, what)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}()"
 
 
-class _Absolute(Distortion):
+class FixedDistortion(Distortion):
+    """A distortion whose meaning cannot change once it is stated, as a user's function could."""
+
+    @abstractmethod
+    def least(self, low: Array, high: Array) -> Any:
+        """The least D(r) over ``low <= r <= high``: the penalty on a block with bounds."""
+
+    @abstractmethod
+    def check(self, m: int, what: str) -> None:
+        """Refuse a distortion that is not a convex scalar function of ``m`` residuals."""
+
+
+class _Absolute(FixedDistortion):
     """A distortion that grows with each ``|r_i|``, so the nearest bound is the cheapest."""
 
     def least(self, low: Array, high: Array) -> Any:
         return self.value(np.clip(0, low, high))
-
-    def stated(self, m: int) -> Distortion:
-        return self
 
     def check(self, m: int, what: str) -> None:
         """Any number of rows will do."""
@@ -224,9 +225,9 @@ class Squared(_Absolute):
             raise ValueError(f"Squared's cov must be positive definite, but has {variances.min()}.")
         if cov.ndim == 2:
             correlation = cov / np.outer(np.sqrt(variances), np.sqrt(variances))
-            if np.abs(correlation - correlation.T).max() > 1e-10:
+            if np.abs(correlation - correlation.T).max() > _ASYMMETRY:
                 raise ValueError("Squared's cov must be symmetric; pass (cov + cov.T) / 2.")
-            if np.linalg.eigvalsh(correlation)[0] < 1e-14:
+            if np.linalg.eigvalsh(correlation)[0] < _SINGULAR:
                 raise ValueError(
                     "Squared's cov must be positive definite. Drop redundant rows, or add a "
                     "little to its diagonal."

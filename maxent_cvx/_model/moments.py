@@ -10,14 +10,14 @@ import numpy as np
 
 from .._base.borrowed import Borrowed, borrow
 from .._base.containers import column_labels, is_sparse
-from .._base.inputs import Array, as_floats, as_real, as_table, is_dask
+from .._base.inputs import Array, as_floats, as_real, as_table, is_dask, is_function, is_operator
 from .._base.labels import in_label_order, label_order, shared_index, table_index
 from .constraints import Constraint
 
 
 @dataclass(frozen=True, eq=False)
 class Moment:
-    """The expectation of one or more features. Build it with `mean` or `probability`.
+    """The expectation of one or more features. Build it with `mean`, `probability` or `total`.
 
     Add, subtract and scale moments, then compare with ``==``, ``<=``, ``>=`` or `between`.
 
@@ -35,6 +35,7 @@ class Moment:
     index: Any = None
     offset: Array | float = 0.0
     borrowed: tuple[Borrowed, ...] = ()
+    total: bool = False
 
     # Make NumPy and pandas hand `array == moment` to us.
     __array_ufunc__ = None
@@ -68,11 +69,13 @@ class Moment:
     def __add__(self, other: Any) -> Moment:
         if not isinstance(other, Moment):
             return replace(self, offset=self.offset + self._finite(other, "The added constant"))
-        if callable(self.rows) != callable(other.rows):
+        if is_function(self.rows) != is_function(other.rows):
             raise TypeError("Cannot combine the mean of a function with the mean of an array.")
+        if self.total != other.total:
+            raise TypeError("Cannot combine a mean with a total: a problem takes one or the other.")
         rows: Any
         labels = None
-        if callable(self.rows):
+        if is_function(self.rows):
             rows = _Sum(self.rows, other.rows)
         else:
             (m, k), (other_m, other_k) = self.rows.shape, other.rows.shape
@@ -84,7 +87,7 @@ class Moment:
                 other = reordered(other, self.labels, "The second moment")
             size = max(m, other_m)
             labels = next((x for x in (self.labels, other.labels) if x and len(x) == size), None)
-            rows = _widened(self.rows, size) + _widened(other.rows, size)
+            rows = _added(_widened(self.rows, size), _widened(other.rows, size))
         return Moment(
             rows,
             self.scalar and other.scalar,
@@ -92,13 +95,18 @@ class Moment:
             shared_index(self.index, other.index, "The second moment"),
             self.offset + other.offset,
             _still_borrowed(rows, self, other),
+            self.total,
         )
 
     def __mul__(self, factor: Any) -> Moment:
         factor = self._finite(factor, "The factor")
         rows: Any
-        if callable(self.rows):
+        if is_function(self.rows):
             rows = _Multiple(self.rows, factor)
+        elif is_operator(self.rows):
+            from scipy.sparse import diags_array
+
+            rows = _as_operator(diags_array(np.resize(factor, self.rows.shape[0]))) @ self.rows
         elif is_sparse(self.rows):
             rows = self.rows.multiply(factor.reshape(-1, 1))
         else:
@@ -128,7 +136,7 @@ class Moment:
     __rmul__ = __mul__
 
     def __repr__(self) -> str:
-        if callable(self.rows):
+        if is_function(self.rows):
             return "<Moment of a function>"
         return "<Moment: {} row(s), {} outcomes>".format(*self.rows.shape)
 
@@ -148,7 +156,7 @@ class Moment:
 
     def _finite(self, values: Any, what: str) -> Array:
         array = as_floats(self._per_row(values, what), what)
-        if array.size > 1 and not callable(self.rows) and array.shape != self.rows.shape[:1]:
+        if array.size > 1 and not is_function(self.rows) and array.shape != self.rows.shape[:1]:
             raise ValueError(
                 f"{what} has shape {array.shape}; give one number or {self.rows.shape[0]}."
             )
@@ -158,8 +166,9 @@ class Moment:
         if type(self.offset) is not float or self.offset:
             lo, hi = lo - self.offset, hi - self.offset
         return Constraint(
-            self.rows, lo, hi, self.scalar, self.labels, self.index, borrowed=self.borrowed
-        )
+            self.rows, lo, hi, self.scalar, self.labels, self.index,
+            borrowed=self.borrowed, total=self.total,
+        )  # fmt: skip
 
 
 def mean(values: Any) -> Moment:
@@ -169,7 +178,7 @@ def mean(values: Any) -> Moment:
     ----------
     values : array_like of shape (k,) or (k, m), or callable
         One entry, or one row, per outcome. Data frames, dicts of columns, sparse and Dask
-        arrays work. For a `ContinuousProblem`, a vectorised function of x.
+        arrays and SciPy LinearOperators work. For a `ContinuousProblem`, a vectorised function of x.
 
     Examples
     --------
@@ -177,17 +186,36 @@ def mean(values: Any) -> Moment:
     >>> mx.Problem().subject_to(m=mx.mean([0, 1]) == 0.75).solve().weights.round(6)
     array([0.25, 0.75])
     """
-    if callable(values):
-        return Moment(values)
-    what = "The argument of mean()"
+    return Moment(values) if is_function(values) else _of_table(values, "mean()")
+
+
+def _of_table(values: Any, called: str) -> Moment:
+    what = f"The argument of {called}"
     table, index = as_table(values, what, order="F"), table_index(values, what)
     if table.ndim not in (1, 2) or 0 in table.shape:
         raise ValueError(
-            f"mean() needs one entry or one row for each outcome, but got shape {table.shape}."
+            f"{called} needs one entry or one row for each outcome, but got shape {table.shape}."
         )
     if table.ndim == 1:
         return Moment(rows := table[None], index=index, borrowed=borrow(rows))
     return Moment(rows := table.T, False, column_labels(values), index, borrowed=borrow(rows))
+
+
+def total(values: Any) -> Moment:
+    """The sum ``sum_j w[j] * values[j]``, for a problem with ``mass="free"``.
+
+    It takes the same arrays as `mean`.
+
+    Examples
+    --------
+    >>> import maxent_cvx as mx
+    >>> problem = mx.Problem([1, 3], mass="free").subject_to(t=mx.total([2, 2]) == 16)
+    >>> problem.solve().weights.round(6)
+    array([2., 6.])
+    """
+    if is_function(values):
+        raise TypeError("total() takes values at the outcomes, not a function.")
+    return replace(_of_table(values, "total()"), total=True)
 
 
 def probability(event: Any) -> Moment:
@@ -200,9 +228,11 @@ def probability(event: Any) -> Moment:
     >>> mx.Problem().subject_to(high=high).solve().weights.round(6)
     array([0.25, 0.25, 0.5 ])
     """
+    if is_operator(event):
+        raise TypeError("probability() cannot check the entries of a LinearOperator. Use mean().")
     moment = mean(event)
     rows = moment.rows
-    if not callable(rows) and rows.dtype.kind != "b":
+    if not is_function(rows) and rows.dtype.kind != "b":
         entries = rows.tocsc().data if is_sparse(rows) else rows
         # NaN passes here and is refused, by name, in subject_to.
         other = entries[(entries != 0) & (entries != 1) & (entries == entries)]
@@ -227,7 +257,7 @@ def reordered(moment: Moment, labels: tuple[Hashable, ...] | None, what: str) ->
 def _still_borrowed(rows: Any, *sources: Moment) -> tuple[Borrowed, ...]:
     """What rows worked out from some moments still read. Only lazy ones read anything later."""
     borrowed = tuple(one for moment in sources for one in moment.borrowed)
-    if is_dask(rows):
+    if is_dask(rows) or is_operator(rows):
         return borrowed
     for one in borrowed:
         one.check("a moment")
@@ -236,9 +266,24 @@ def _still_borrowed(rows: Any, *sources: Moment) -> tuple[Borrowed, ...]:
 
 def _widened(rows: Any, m: int) -> Any:
     """In float64, and ready to add to m rows: a sparse row does not broadcast."""
+    if is_operator(rows):
+        return rows if rows.shape[0] == m else _as_operator(np.ones((m, 1))) @ rows
     if is_sparse(rows) and rows.shape[0] < m:
         rows = rows.tocsr()[[0] * m]
     return rows.astype(np.float64, copy=False)
+
+
+def _added(first: Any, second: Any) -> Any:
+    if not (is_operator(first) or is_operator(second)):
+        return first + second
+    m = max(first.shape[0], second.shape[0])
+    return _widened(_as_operator(first), m) + _widened(_as_operator(second), m)
+
+
+def _as_operator(rows: Any) -> Any:
+    from scipy.sparse.linalg import aslinearoperator
+
+    return aslinearoperator(rows)
 
 
 @dataclass(frozen=True)

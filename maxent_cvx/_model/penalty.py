@@ -1,6 +1,6 @@
 """The blocks' part of the dual objective, and its proximal map.
 
-With G the charge on the moments, the dual minimises ``log-sum-exp + G*(y)``. Bounds enter
+With G the penalty on the moments, the dual minimises a smooth part plus ``G*(y)``. Bounds enter
 as ``low = lo - A w`` and ``high = hi - A w``, so nothing here depends on where the rows are
 centred. Vectors run along the last axis, so a batch of problems can share one `Penalty`. In a
 batch, a block's sigma may be a column with one entry for each member.
@@ -16,7 +16,8 @@ import numpy as np
 
 from .._base.inputs import Array, Mask
 from .distortions import Norm
-from .form import Block, outside, rows_of
+from .blocks import Block, binding, outside, rows_of
+from .form import Form
 from .projections import dual_exponent, project
 from .tolerances import Ellipsoid, HuberBall, SeparableTolerance, Tolerance
 
@@ -28,14 +29,14 @@ class Prox(NamedTuple):
     """A proximal point, and the map's Jacobian in the coordinates ``sqrt(metric) * y``.
 
     ``move`` is the point less y, without the rounding of that subtraction. The Jacobian is
-    ``diag(slope)``, plus ``sign * outer(bend, bend)`` for each of ``bends``, plus ``squares`` on
-    the diagonal. ``conic`` has what each custom block's cone program found.
+    ``diag(slope)``, plus ``sign * outer(normal, normal)`` for each of ``rank_ones``, plus
+    ``squares`` on the diagonal. ``conic`` has what each custom block's cone program found.
     """
 
     point: Array
     move: Array
     slope: Array
-    bends: list[tuple[slice, float, Array]]
+    rank_ones: list[tuple[slice, float, Array]]
     squares: list[tuple[slice, Array]]
     conic: dict[Block, ConicProx]
 
@@ -43,23 +44,23 @@ class Prox(NamedTuple):
     def rounded(self) -> Mask:
         """The rows whose move is the difference of two points, and so has their rounding."""
         rounded = self.slope < 1
-        for rows, _, bend in self.bends:
-            rounded[..., rows] |= bend != 0
+        for rows, _, normal in self.rank_ones:
+            rounded[..., rows] |= normal != 0
         return rounded
 
     def jacobian(self) -> Array:
         """The Jacobian of one problem, as a matrix."""
         matrix = np.diag(self.slope)
-        for rows, sign, bend in self.bends:
-            matrix[rows, rows] += sign * np.outer(bend, bend)
+        for rows, sign, normal in self.rank_ones:
+            matrix[rows, rows] += sign * np.outer(normal, normal)
         for rows, square in self.squares:
             matrix[rows, rows] = square
         return matrix
 
     def curvature(self, v: Array) -> float:
         """``v'J v``."""
-        bent = sum(sign * (bend @ v[rows]) ** 2 for rows, sign, bend in self.bends)
-        return float(self.slope @ v**2 + bent + sum(v[r] @ one @ v[r] for r, one in self.squares))
+        outer = sum(sign * (normal @ v[rows]) ** 2 for rows, sign, normal in self.rank_ones)
+        return float(self.slope @ v**2 + outer + sum(v[r] @ one @ v[r] for r, one in self.squares))
 
 
 class Penalty:
@@ -102,6 +103,11 @@ class Penalty:
             (lo is hi or not np.count_nonzero(lo != hi)) and self.cap is None and not self.curved
         )
         self.only_bounds = not self.smooth and all(block.distortion is None for block in blocks)
+
+    @classmethod
+    def of(cls, form: Form) -> Penalty:
+        """A new one for each use, since a custom block remembers its last cone program."""
+        return cls(form.blocks, form.lo, form.hi)
 
     def _by_row(self, parts: list[tuple[slice, Any]], default: float) -> Array | None:
         if not parts:
@@ -190,12 +196,12 @@ class Penalty:
             move, slope = np.where(free, move, point - y), slope * free
         prox = Prox(point, move, slope, [], [], {})
 
-        def follow(rows: slice, inner: Array, inner_slope: Array, sign: float, bend: Array) -> None:
+        def follow(rows: slice, inner: Array, inner_slope: Array, sign: float, normal: Array) -> None:
             moved = inner != point[..., rows]
             move[..., rows] = np.where(moved, inner - y[..., rows], move[..., rows])
             point[..., rows] = inner
             slope[..., rows] *= inner_slope
-            prox.bends.append((rows, sign, bend))
+            prox.rank_ones.append((rows, sign, normal))
 
         def replace(rows: slice, own_move: Array, jacobian: Array) -> None:
             move[rows], point[rows], slope[rows] = own_move, y[rows] + own_move, 0
@@ -204,14 +210,14 @@ class Penalty:
         for block, ball in self.balls:
             rows, reach = block.rows, block.sigma * ball.row_weights
             scaled, weights = point[..., rows] / reach, metric[..., rows] * reach**2
-            inside, inner_slope, bend = project(scaled, weights, dual_exponent(ball.p))
+            inside, inner_slope, normal = project(scaled, weights, dual_exponent(ball.p))
             inner = np.where(inside == scaled, point[..., rows], inside * reach)
-            follow(rows, inner, inner_slope, -1.0, bend)
+            follow(rows, inner, inner_slope, -1.0, normal)
         for block, tolerance in self.tolerances.items():
             rows = block.rows
             if isinstance(tolerance, SeparableTolerance):
-                inner, inner_slope, bend = tolerance.prox(point[..., rows], metric[..., rows])
-                follow(rows, inner, inner_slope, 1.0, bend)
+                inner, inner_slope, normal = tolerance.prox(point[..., rows], metric[..., rows])
+                follow(rows, inner, inner_slope, 1.0, normal)
             else:
                 assert isinstance(tolerance, Ellipsoid)
                 replace(rows, *tolerance.prox(y[rows], low[rows], high[rows], metric[rows]))
@@ -230,6 +236,11 @@ class Penalty:
             y[..., block.rows] /= np.maximum(length / block.sigma, 1)
         return y
 
+    def conjugate(self, y: Array, low: Array, high: Array) -> Any:
+        """G* at an allowed ``y``, less ``y @ moments``, custom rows aside."""
+        total = self.support(y, low, high)
+        return total + np.vecdot(y, self.quadratic_times(y)) / 2 if self.quadratic else total
+
     def support(self, y: Array, low: Array, high: Array) -> Any:
         """The kinked pieces at an allowed ``y``, custom rows aside."""
         bound = binding(y, low, high)
@@ -237,8 +248,3 @@ class Penalty:
         for block, tolerance in self.tolerances.items():
             total = total + tolerance.support(y[..., block.rows])
         return total
-
-
-def binding(y: Array, low: Array, high: Array) -> Array:
-    """The bound on which each multiplier presses, or zero if it is zero."""
-    return low if low is high else np.where(y, np.where(y > 0, high, low), 0.0)

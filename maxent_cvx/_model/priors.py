@@ -1,4 +1,4 @@
-"""Check a prior and any bounds on the weights, and build the divergence that they define."""
+"""Check a prior and any bounds on the weights, and build the objective that they define."""
 
 from __future__ import annotations
 
@@ -10,12 +10,18 @@ import numpy as np
 
 from .._base.inputs import Array, as_floats, as_real, frozen
 from .._base.threads import fold
-from .objectives import BoundedEntropy, RelativeEntropy
+from .divergences import Divergence
+from .objectives.base import Objective
+from .objectives.separable import Exponential, Separable, in_weights
+from .objectives.softmax import Softmax
 
 Bounds = tuple[Array, Array]
 # Bounds may miss a total of one by this much, as when each is 1 / k in floating point.
 _TOTAL_ROUNDING = 1e-13
+# Entries whose logarithms one thread takes at a time: 256 kB, which stays in cache.
 _SPAN = 2**15
+# With a free mass, the solver squares the prior's total.
+_LARGEST_LOG_MASS = math.log(1e100)
 
 
 def masses(values: Any, what: str) -> Array:
@@ -47,6 +53,21 @@ def normalised_log_prior(prior: Any, log_prior: Any) -> Array | None:
     return np.asarray(frozen(logs))
 
 
+def log_measure(prior: Any, log_prior: Any) -> Array | None:
+    """The log of a prior whose total is kept, or None if neither is given."""
+    if (shape := normalised_log_prior(prior, log_prior)) is None:
+        return None
+    with np.errstate(divide="ignore"):
+        given = np.log(masses(prior, "The prior")) if log_prior is None else as_real(log_prior, "")
+    logs = np.array(given, dtype=np.float64).ravel()
+    if abs(log_total := logs.max() - shape.max()) > _LARGEST_LOG_MASS:
+        raise ValueError(
+            f"The prior adds up to about 1e{log_total / math.log(10):.0f}. With mass='free' its "
+            "total must lie between 1e-100 and 1e100: state it in other units."
+        )
+    return np.asarray(frozen(logs))
+
+
 def _normalised_logs(prior: Any) -> Array:
     given = _vector(as_real(prior, "The prior"), "The prior")
     logs = np.empty(given.size)
@@ -68,60 +89,67 @@ def _normalised_logs(prior: Any) -> Array:
     return logs
 
 
-def checked_bounds(bounds: Any, what: str) -> Bounds | None:
+def checked_bounds(bounds: Any, what: str, *, signed: bool = False) -> Bounds | None:
     """Check a pair (lower, upper), each None, a number or one number per outcome."""
     if bounds is None:
         return None
     if not hasattr(bounds, "__len__") or len(bounds) != 2:
         raise TypeError(f"{what} must be a pair (lower, upper); use None for an open side.")
     low, high = bounds
-    lower = as_floats(0.0 if low is None else low, f"The lower end of {what}")
+    floor = -np.inf if signed else 0.0
+    lower = as_floats(floor if low is None else low, f"The lower end of {what}", allow=floor)
     upper = as_floats(np.inf if high is None else high, f"The upper end of {what}", allow=np.inf)
     if max(lower.ndim, upper.ndim) > 1 or (lower.ndim and upper.ndim and lower.size != upper.size):
         raise ValueError(
             f"{what} has ends of shapes {lower.shape} and {upper.shape}. Each must be a number "
             "or hold one number per outcome."
         )
-    if (wrong := np.ravel((lower < 0) | (lower > upper))).any():
+    if (wrong := np.ravel((lower < floor) | (lower > upper))).any():
         first, second = (end.flat[wrong.argmax()] for end in np.broadcast_arrays(lower, upper))
-        raise ValueError(f"{what} must have 0 <= lower <= upper, but has ({first:g}, {second:g}).")
+        order = "lower <= upper" if signed else "0 <= lower <= upper"
+        raise ValueError(f"{what} must have {order}, but has ({first:g}, {second:g}).")
     return frozen(lower), frozen(upper)
 
 
-def entropy(
-    k: int, log_prior: Array | None, ratio_bounds: Bounds | None, weight_bounds: Bounds | None
-) -> RelativeEntropy:
-    """The relative entropy from the prior, within whichever bounds are given."""
-    plain = RelativeEntropy(k, log_prior)
-    if ratio_bounds is None and weight_bounds is None:
-        return plain
-    q, allowed = np.exp(plain.log_q), plain.log_q > -np.inf
-    lower, upper = np.zeros(k), allowed * 1.0
-    given: dict[str, Any] = {
-        "ratio_bounds": (ratio_bounds, q),
-        "weight_bounds": (weight_bounds, 1.0),
-    }
-    for what, (bounds, unit) in given.items():
-        if bounds is None:
-            continue
+def objective(
+    divergence: Divergence,
+    k: int,
+    log_prior: Array | None,
+    ratio_bounds: Bounds | None,
+    weight_bounds: Bounds | None,
+    *,
+    fixed_mass: bool,
+) -> Objective:
+    """The divergence from the prior, within whichever bounds are given."""
+    given = {"ratio_bounds": ratio_bounds, "weight_bounds": weight_bounds}
+    stated = {what: bounds for what, bounds in given.items() if bounds is not None}
+    if divergence.exponential and fixed_mass and not stated:
+        return Softmax(k, log_prior)
+    if log_prior is None:
+        log_prior = np.full(k, -math.log(k) if fixed_mass else 0.0)
+    lower, upper = in_weights((divergence.lower, divergence.upper), log_prior)
+    for what, bounds in stated.items():
         if (size := max(end.size for end in bounds)) not in (1, k):
             raise ValueError(f"{what} has {size} entries, but there are {k} outcomes.")
-        lower = np.maximum(lower, bounds[0] * unit)
-        with np.errstate(invalid="ignore"):
-            upper = np.fmin(upper, bounds[1] * unit)
-    names = " and ".join(what for what, (bounds, _) in given.items() if bounds is not None)
-    if (crossed := lower > upper * (1 + _TOTAL_ROUNDING)).any():
+        low, high = in_weights(bounds, log_prior) if what == "ratio_bounds" else bounds
+        if what == "weight_bounds" and fixed_mass and divergence.lower >= 0:
+            high = np.where(high < 1, high, np.inf)
+        lower, upper = np.maximum(lower, low), np.minimum(upper, high)
+    limited = divergence.lower > 0 or divergence.upper < math.inf
+    names = " and ".join([*stated, *[repr(divergence)] * limited])
+    if (crossed := lower > upper + _TOTAL_ROUNDING * np.abs(upper)).any():
         j = crossed.argmax()
         raise ValueError(
             f"{names} put weight {j} at least {lower[j]:g} and at most {upper[j]:g}, with a "
-            f"prior of {q[j]:g}. Widen the bounds."
+            f"prior of {math.exp(log_prior[j]):g}. Widen the bounds."
         )
-    if lower.sum() > 1 + _TOTAL_ROUNDING or upper.sum() < 1 - _TOTAL_ROUNDING:
+    if fixed_mass and (lower.sum() > 1 + _TOTAL_ROUNDING or upper.sum() < 1 - _TOTAL_ROUNDING):
         raise ValueError(
             f"{names} let the weights add up to between {lower.sum():g} and {upper.sum():g}, "
             "but they must add up to 1. Widen the bounds."
         )
-    return BoundedEntropy(k, log_prior, lower=np.minimum(lower, upper), upper=upper)
+    kind = Exponential if divergence.exponential else Separable
+    return kind(divergence, log_prior, np.minimum(lower, upper), upper, fixed_mass)
 
 
 def _vector(array: Array, what: str) -> Array:

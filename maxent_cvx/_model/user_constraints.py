@@ -10,7 +10,7 @@ from types import CellType, CodeType, FunctionType, GeneratorType, ModuleType
 from typing import Any
 
 
-class StatedRule:
+class StatedFunction:
     """The CVXPY constraints that a function returned for k weights. Call it as the function."""
 
     def __init__(self, name: str, function: Callable[[Any], Any], k: int) -> None:
@@ -78,12 +78,12 @@ def _names(code: CodeType) -> set[str]:
     return set(code.co_names).union(*inner)
 
 
-def _checked(name: str, rule: Any, w: Any) -> list[Any]:
+def _checked(name: str, function: Any, w: Any) -> list[Any]:
     """Call a user's function of w, and check that it gave convex constraints on w."""
     import cvxpy as cp
 
     try:
-        given = rule(w)
+        given = function(w)
         constraints = list(given) if isinstance(given, list | tuple | GeneratorType) else [given]
     except Exception as error:
         error.add_note(f"In constraint {name!r}, called with a CVXPY variable of shape {w.shape}.")

@@ -4,62 +4,50 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from .._base.containers import Labels, ViewRows, column_labels, columns_in, index_of, is_dict
-from .._base.inputs import Array, Mask, check_finite_rows
+from .._base.inputs import TINY, Array, Mask, is_function, check_finite_rows
 from .._base.labels import Labelled, in_label_order, levelled, listing, shared_index
-from .._linalg.operator import Matrix, stack
-from .._model.form import Block
+from .._linalg.operator import Operator
+from .._linalg.stacking import stack
+from .._model.blocks import Block
 from .._model.moments import Moment, mean, reordered
-from .._model.objectives import BoundedEntropy, ReversedEntropy
-from .multipliers import dependence
-from .ratio_bound import shared_limits
-from .sensitivity import MOST_ROWS
-
-if TYPE_CHECKING:
-    from .solution import Solution
+from .._verify.verdict import Verdict
+from .multipliers import MOST_ROWS, active, dependence
 
 # In standard deviations of the rows: room for values that were held in single precision.
 _ON_RELATION = 1e-5
+# In the same unit: the rounding of a height above a face, and the default tol.
+_NO_HEIGHT, _ON_FACE = 1e-13, 1e-9
 
 
-def tilt(solution: Solution, values: Any, named: Mapping[str, Any]) -> Array:
+def tilt(verdict: Verdict, values: Any, named: Mapping[str, Any]) -> Array:
     """The ratio ``w / q`` that the certificate's formula gives each new outcome."""
-    form, divergence = solution.form, solution.form.divergence.stated
+    form = verdict.form
     if form.extras:
         raise ValueError(
             f"{next(iter(form.extras))!r} is a function of w, so the weights are not a function "
             "of the moments' values alone. Solve again with the new outcomes included."
         )
-    matrix = _new_rows(form.blocks, values, named)
-    scores = matrix.scores(solution.y) + solution.zeta
-    is_reversed = isinstance(divergence, ReversedEntropy)
-    if solution.forced_by and not is_reversed:
-        scores[_emptied(solution, matrix)] = np.inf
+    new = _new_rows(form.blocks, values, named)
+    scores = new.rmatvec(verdict.y) + verdict.zeta
+    if verdict.face is not form.objective:
+        scores[_off_face(verdict, new)] = np.inf
     _refuse(
-        _undetermined(solution, matrix) & (scores < np.inf),
+        _undetermined(verdict, new) & (scores < np.inf),
         "breaks a linear relation that the rows have at every weighted outcome, as an unseen "
         "category does, so the fit does not determine its ratio",
     )
-    if is_reversed:
-        _refuse(scores <= 0, "has zeta + A'y <= 0, for which (26) gives no weight")
-        return 1 / scores
-    with np.errstate(over="ignore"):
-        ratios = np.exp(-scores)
-    if not isinstance(divergence, BoundedEntropy):
-        return ratios
-    if (limits := shared_limits(divergence)) is None:
-        raise ValueError(
-            "The bounds on w / q differ between outcomes, so those of a new outcome are unknown. "
-            "Use one pair of ratio_bounds, or solve again with the new outcomes included."
-        )
-    return np.clip(ratios, *limits)
+    with np.errstate(over="ignore", divide="ignore"):
+        ratios = form.objective.ratios(scores)
+    _refuse(np.isnan(ratios), f"is past the pole of {form.objective.formula}, and has no weight")
+    return ratios
 
 
-def _new_rows(blocks: tuple[Block, ...], values: Any, named: Mapping[str, Any]) -> Matrix:
+def _new_rows(blocks: tuple[Block, ...], values: Any, named: Mapping[str, Any]) -> Operator:
     names = [block.name for block in blocks]
     if is_dict(values) and (named or set(values) <= set(names)):
         values, named = None, {**values, **named}
@@ -141,7 +129,7 @@ def _moment(block: Block, values: Any) -> Moment:
 
 
 def _rows(block: Block, moment: Moment, what: str) -> Any:
-    if callable(moment.rows):
+    if is_function(moment.rows):
         raise TypeError(f"{what} is a function. Pass its values at the new outcomes.")
     rows = reordered(moment, block.labels, what).rows
     if rows.shape[0] != block.size:
@@ -153,40 +141,40 @@ def _rows(block: Block, moment: Moment, what: str) -> Any:
     return rows
 
 
-def _undetermined(solution: Solution, new: Matrix) -> Mask:
+def _undetermined(verdict: Verdict, new: Operator) -> Mask:
     """The new outcomes whose scores differ between multipliers that give the same weights."""
-    form, off = solution.form, np.zeros(new.k, dtype=bool)
-    if (rows := solution.active & form.exact).any() and rows.size <= MOST_ROWS:
-        found = dependence(solution, rows, np.asarray(solution.log_weights > -np.inf))
+    off = np.zeros(new.k, dtype=bool)
+    if (rows := active(verdict) & verdict.form.exact).any() and rows.size <= MOST_ROWS:
+        found = dependence(verdict, rows)
         for normal in (found.basis / found.spread[:, None]).T:
-            off |= np.abs(new.scores(normal * form.unit) - normal @ found.mean) > _ON_RELATION
+            off |= np.abs(new.rmatvec(normal) - normal @ found.mean) > _ON_RELATION
     return off
 
 
-def _emptied(solution: Solution, new: Matrix) -> Mask:
-    """The new outcomes that lie off the face, on the side of those that the boundary emptied."""
+def _off_face(verdict: Verdict, new: Operator) -> Mask:
+    """The new outcomes that lie off the face, on the side of those that it holds at their least."""
     from scipy.optimize import nnls
 
-    form, kept = solution.form, solution.log_weights > -np.inf
-    face = dependence(solution, solution.active & form.hard, kept)
+    form, region = verdict.centred(), verdict.form.objective.region
+    face = dependence(verdict, active(verdict) & form.hard)
     normals = (face.basis / face.spread[:, None]).T
-    emptied = ~kept & (solution.prior > 0)
+    emptied = region.movable & ~verdict.face.region.movable
     offsets = np.reshape(
-        [form.matrix.scores(n)[emptied] + n @ (form.matrix.centre - face.mean) for n in normals],
+        [form.A.rmatvec(n)[emptied] + n @ (form.A.centre - face.mean) for n in normals],
         (len(normals), emptied.sum()),
     )
     # The shortest mix of the offsets makes an acute angle with each of them.
-    units = offsets / (np.linalg.norm(offsets, axis=0) + 1e-300)
+    units = offsets / (np.linalg.norm(offsets, axis=0) + TINY)
     mix = nnls(np.vstack([units, np.ones(emptied.sum())]), np.append(0 * normals[:, 0], 1))[0]
     ray = units @ mix
-    if not (ray @ offsets).min() > 1e-13:
+    if not (ray @ offsets).min() > _NO_HEIGHT or (verdict.face.region.lower > region.lower).any():
         raise ValueError(
             "The bounds on the weights force this boundary, so the values alone do not say which "
             "outcomes it empties. Solve again with the new outcomes included."
         )
     direction = ray @ normals
-    heights = new.scores(direction * form.unit) - direction @ face.mean
-    margin = min(1e-9 * np.linalg.norm(ray), (ray @ offsets).min() / 2)
+    heights = new.rmatvec(direction) - direction @ face.mean
+    margin = min(_ON_FACE * np.linalg.norm(ray), (ray @ offsets).min() / 2)
     _refuse(heights < -margin, "is beyond the boundary target, where the tilt is infinite")
     return np.asarray(heights > margin)
 

@@ -1,26 +1,19 @@
-"""Pick a penalised block, and read off what Section IV says about it."""
+"""What Section IV says about a penalised block."""
 
 from __future__ import annotations
 
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+import math
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .._model.form import Block, Form
+from .._base.inputs import Array
+from .._model.distortions import Huber, Norm
+from .._model.form import Form
 from .._model.penalty import Penalty
-from .multipliers import misses
-
-if TYPE_CHECKING:
-    from .solution import Solution
-
-
-class NoThresholdError(ValueError):
-    """The block may have a threshold, but it cannot be computed."""
-
-    def __str__(self) -> str:
-        return f"The exact threshold cannot be computed: {self.args[0]}"
+from .._verify.verdict import Verdict
+from .multipliers import active, misses
 
 
 class RowSets(NamedTuple):
@@ -31,62 +24,51 @@ class RowSets(NamedTuple):
     slack: NDArray[np.intp]
 
 
-def chosen_block(form: Form, name: str | None) -> Block:
-    """The block of this name or, without one, the only soft block, tolerance or block."""
-    names = [block.name for block in form.blocks]
-    if name is not None:
-        if name not in names:
-            raise ValueError(f"No moment constraint is named {name!r}; there are {names}.")
-        return form.blocks[names.index(name)]
-    soft = [block for block in form.blocks if block.sigma]
-    candidates = soft or [block for block in form.blocks if block.distortion] or form.blocks
-    if not candidates:
-        raise ValueError("The problem has no moment constraint. Add one, with .soft(mx.Norm(p)).")
-    if len(candidates) > 1:
-        listed = [block.name for block in candidates]
-        raise ValueError(f"Say which constraint is meant: pass block= one of {listed}.")
-    return candidates[0]
-
-
-def with_block(form: Form, changed: Block) -> Form:
-    """The same rows, with one block's distortion, sigma or radius changed."""
-    blocks = tuple(changed if block.name == changed.name else block for block in form.blocks)
-    return replace(form, blocks=blocks)
-
-
-def with_sigma(form: Form, block: Block, sigma: Any) -> Form:
-    """The same rows, with one block soft at this sigma, or at a column of them."""
-    return with_block(
-        form, replace(block, sigma=sigma if np.ndim(sigma) else float(sigma), radius=None)
-    )
-
-
-def row_sets(solution: Solution, name: str | None) -> RowSets:
+def row_sets(verdict: Verdict, name: str | None) -> RowSets:
     """Sort the rows of one block, or all rows, as in Theorem 4.7."""
-    rows = slice(None) if name is None else chosen_block(solution.form, name).rows
-    violated, active = misses(solution)[rows] != 0, solution.active[rows]
-    return RowSets(*map(np.flatnonzero, (violated, active & ~violated, ~active)))
+    rows = slice(None) if name is None else verdict.form.block(name).rows
+    violated, at_bound = misses(verdict)[rows] != 0, active(verdict)[rows]
+    return RowSets(*map(np.flatnonzero, (violated, at_bound & ~violated, ~at_bound)))
 
 
-def equivalent_sigmas(solution: Solution) -> dict[str, float]:
+def ratio_bound(form: Form) -> float:
+    """A bound on ``max(w / q) / min(w / q)`` that holds for every target."""
+    norms = []
+    for block in form.blocks:
+        if block.sigma and isinstance(block.distortion, Norm):
+            norms.append((block.rows, block.sigma, block.distortion))
+        elif block.sigma and isinstance(block.distortion, Huber):
+            norms.append((block.rows, block.sigma * block.distortion.delta, Norm(1)))
+
+    def length(apart: Array) -> Any:
+        return sum(sigma * norm.value(apart[..., rows]) for rows, sigma, norm in norms)
+
+    gap = math.inf if form.extras or len(norms) < len(form.blocks) else 0.0
+    if norms and not gap:
+        gap = form.A.diameter(length, form.objective.support)
+    with np.errstate(over="ignore", divide="ignore"):
+        return form.objective.ratio_bound(gap)
+
+
+def equivalent_sigmas(verdict: Verdict) -> dict[str, float]:
     """For each tolerance, the sigma at which a penalty gives the same weights."""
-    form, y = solution.form, solution.y / solution.form.unit
-    terms = Penalty(form.blocks, form.lo, form.hi)
-    sigmas = {b.name: tolerance.sigma(y[b.rows]) for b, tolerance in terms.tolerances.items()}
-    if any(block.radius for block in terms.custom):
+    verdict = verdict.equilibrated()[0]
+    penalty, y = Penalty.of(verdict.form), verdict.y
+    sigmas = {b.name: tolerance.sigma(y[b.rows]) for b, tolerance in penalty.tolerances.items()}
+    if any(block.radius for block in penalty.custom):
         with np.errstate(all="ignore"):
-            metric = np.where(solution.row_scales > 1e-130, solution.row_scales, 1.0) ** 2
-            found = terms.prox(y, *terms.shifted(y, *form.room(solution.row_means)), metric).conic
+            metric = verdict.row_units**2 / verdict.mass
+            found = penalty.prox(y, *penalty.shifted(y, *verdict.room), metric).conic
         sigmas |= {b.name: float(one.sigma) for b, one in found.items() if b.radius}
     return sigmas
 
 
-def equivalent_sigma(solution: Solution, name: str | None) -> float:
+def equivalent_sigma(verdict: Verdict, name: str | None) -> float:
     """One of `equivalent_sigmas`: the one named, or the only one."""
-    sigmas = equivalent_sigmas(solution)
+    sigmas = equivalent_sigmas(verdict)
     if name is None and len(sigmas) > 1:
         raise ValueError(f"Say which constraint is meant: pass block= one of {list(sigmas)}.")
-    block = chosen_block(solution.form, next(iter(sigmas), None) if name is None else name)
+    block = verdict.form.block(next(iter(sigmas), None) if name is None else name)
     if block.name not in sigmas:
         raise ValueError(
             f"Constraint {block.name!r} is {block.kind}, and only one stated with "

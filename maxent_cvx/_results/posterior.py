@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .._base.containers import index_of, is_sparse
-from .._base.inputs import Array, as_floats, as_table, check_finite_rows
+from .._base.inputs import Array, as_floats, as_table, check_finite_rows, is_function, is_operator
 from .._base.labels import shared_index, table_index
 from .._verify.certificate import DEFAULT_TOL
 
@@ -37,16 +37,19 @@ class Posterior:
         return None
 
     def mean(self, values: Any) -> Any:
-        """``sum_j w[j] * values[j]``."""
-        if is_sparse(values):
+        """``sum_j w[j] * values[j]``, with the weights scaled to sum to one."""
+        return self._sum(self._w, values)
+
+    def _sum(self, weights: Array, values: Any) -> Any:
+        if is_sparse(values) or is_operator(values):
             rows = self._one_per_outcome(as_table(values, "The values")).T
-            check_finite_rows(rows.reshape(-1, len(self._w)), "The values")
-            return _labelled(rows @ self._w, values)
-        return _labelled(self._w @ self._read(values), values)
+            check_finite_rows(rows if rows.ndim == 2 else rows[None], "The values")
+            return _labelled(rows @ weights, values)
+        return _labelled(weights @ self._read(values), values)
 
     def variance(self, values: Any) -> Any:
         """The variance of each column about its mean, with no small-sample correction."""
-        return _labelled(self._w @ self._centred(values) ** 2, values)
+        return _labelled(self._probabilities @ self._centred(values) ** 2, values)
 
     def volatility(self, values: Any) -> Any:
         """The standard deviation of each column."""
@@ -54,7 +57,7 @@ class Posterior:
 
     def covariance(self, values: Any) -> Any:
         """The covariance matrix of the columns. For a vector, its variance."""
-        rooted = self._centred(values).T * np.sqrt(self._w)
+        rooted = self._centred(values).T * np.sqrt(self._probabilities)
         return _labelled(rooted @ rooted.T, values)
 
     def correlation(self, values: Any) -> Any:
@@ -110,7 +113,7 @@ class Posterior:
             points = rng.random(int(size))
         else:
             raise ValueError(f"method must be 'systematic' or 'multinomial', not {method!r}.")
-        used = np.flatnonzero(self._w)
+        used = np.flatnonzero(self._probabilities)
         return used[np.searchsorted(np.cumsum(self._w[used])[:-1], points, side="right")]
 
     @cached_property
@@ -118,15 +121,24 @@ class Posterior:
         """The weights in memory: a Dask problem's are lazy."""
         return np.asarray(self.weights)
 
+    @property
+    def _probabilities(self) -> Array:
+        if (least := self._w.min()) < 0:
+            raise ValueError(
+                f"Weight {self._w.argmin()} is {least:g} of the total, so the weights are not a "
+                "distribution and only mean() applies. Use a divergence that is not signed."
+            )
+        return self._w
+
     def _read(self, values: Any) -> Array:
         table = outcome_values(values, "The values")
         shared_index(self.index, table_index(values, "The values"), "The values' index")
         return np.asarray(self._one_per_outcome(table))
 
     def _one_per_outcome(self, table: Any) -> Any:
-        if table.shape[0] != len(self._w):
+        if table.shape[0] != len(self.weights):
             raise ValueError(
-                f"The values have shape {table.shape}, but there are {len(self._w)} "
+                f"The values have shape {table.shape}, but there are {len(self.weights)} "
                 "outcomes. Give one entry, or one row, per outcome."
             )
         return table
@@ -139,7 +151,7 @@ class Posterior:
         return table
 
     def _quantiles(self, table: Array, levels: Array) -> Array:
-        used = np.flatnonzero(self._w)
+        used = np.flatnonzero(self._probabilities)
         found = []
         for column in table.reshape(len(table), -1).T:
             order = used[np.argsort(column[used])]
@@ -151,7 +163,7 @@ class Posterior:
 
 def outcome_values(values: Any, what: str) -> Array:
     """A finite float64 copy of a vector, or of a table with one row per outcome."""
-    if callable(values):
+    if is_function(values):
         raise TypeError(f"{what} must be given at the outcomes, not as a function.")
     table = as_floats(values.toarray() if is_sparse(values) else values, what)
     if table.ndim not in (1, 2) or not table.size:

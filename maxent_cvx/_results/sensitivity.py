@@ -4,23 +4,18 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from .._base.inputs import Array, frozen
 from .._base.tables import Summarised, Table
 from .._linalg import curvature, sweep
-from .._model.objectives import ReversedEntropy
 from .._model.penalty import Penalty
-from .multipliers import leeway
+from .._verify.verdict import Verdict
+from .multipliers import MOST_ROWS
 
-if TYPE_CHECKING:
-    from .solution import Solution
-
-MOST_ROWS = 2000
-# An outcome with weight but no source gives way freely, which this many times the rest imitates.
-_FREELY = 1e8
+# A formed Hessian cannot tell an eigenvalue below this share of its diagonal from zero.
+_SINGULAR = 1e-13
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -32,54 +27,68 @@ class Sensitivity(Summarised):
     With redundant rows, they hold for moves that keep the targets consistent.
     """
 
-    solution: Solution
+    _verdict: Verdict
 
     def __post_init__(self) -> None:
-        if self.solution.forced_by:
+        if rays := self._verdict.rays:
             raise ValueError(
-                f"{self.solution.forced_by[0]!r} is on the boundary, where the optimum has no "
-                "finite derivative. Move its target inside, or soften it."
+                f"{self._verdict.form.names(np.any(rays, axis=0))[0]!r} is on the boundary, where "
+                "the optimum has no finite derivative. Move its target inside, or soften it."
             )
 
     @property
     def objective(self) -> Array:
         """The derivative of the optimal value, which is ``-y``. Shape (m,)."""
-        return 0.0 - self.solution.y
+        return 0.0 - self._verdict.y
+
+    @property
+    def divergence(self) -> Array:
+        """The derivative of the divergence alone. Shape (m,)."""
+        return self.objective @ self.moments
 
     @property
     def relative_entropy(self) -> Array:
-        """The derivative of the relative entropy alone. Shape (m,)."""
-        return self.objective @ self.moments
+        """The derivative of `Solution.relative_entropy`. Shape (m,)."""
+        if (objective := self._verdict.face).is_entropy:
+            return self.divergence
+        with np.errstate(all="ignore"):
+            slopes = np.log(weights := self._verdict.weights) - objective.log_q
+        return np.asarray(np.where(weights == 0, 0, slopes) @ self.weights)
 
     @property
     def y(self) -> Array:
         """The derivative of the multipliers. Shape (m, m)."""
-        return self._jacobians[0] * self._unit * self._unit[:, None]
+        moves, _, unit = self._jacobians
+        return moves * unit * unit[:, None]
 
     @property
     def moments(self) -> Array:
         """The derivative of ``A w``, which is the identity for hard equalities. Shape (m, m)."""
-        return self._jacobians[1] * self._unit / self._unit[:, None]
+        _, moves, unit = self._jacobians
+        return moves * unit / unit[:, None]
 
     @cached_property
     def weights(self) -> Array:
         """The derivative of ``w``. Shape (k, m)."""
-        matrix, give = self.solution.form.unchanged().matrix, self._give
-        result = np.empty((self._unit.size, matrix.k))
-        for row, move in zip(result, (self._jacobians[0] * self._unit).T, strict=True):
-            scores = matrix.scores(move)
-            row[:] = give * (give @ scores / (give.sum() or 1.0) - scores)
+        (moves, _, unit), rates = self._jacobians, self._rates
+        form = self._verdict.equilibrated()[0].centred().unchanged()
+        result = np.empty((unit.size, rates.size))
+        for row, move in zip(result, (moves * unit).T, strict=True):
+            scores = form.A.rmatvec(move)
+            zeta = -rates @ scores / (rates.sum() or 1.0) if form.objective.fixed_mass else 0.0
+            row[:] = -rates * (scores + zeta)
         return np.asarray(frozen(result).T)
 
     def summary(self) -> Table:
         """For each row, what a unit rise in its target does."""
         obstacle = self._obstacle
         columns = {
-            "constraint": self.solution.form.labels,
+            "constraint": self._verdict.form.labels,
             "objective": self.objective.tolist(),
         }
         if not obstacle:
-            columns["relative_entropy"] = self.relative_entropy.tolist()
+            name = "relative_entropy" if self._verdict.face.is_entropy else "divergence"
+            columns[name] = self.divergence.tolist()
             columns["own moment"] = self.moments.diagonal().round(12).tolist()
             columns["own y"] = self.y.diagonal().tolist()
         rows = tuple(zip(*columns.values(), strict=True))
@@ -87,13 +96,9 @@ class Sensitivity(Summarised):
         return Table("Derivatives with respect to each target", tuple(columns), rows, notes)
 
     @property
-    def _unit(self) -> Array:
-        return np.broadcast_to(self.solution.form.unit, self.solution.y.shape)
-
-    @property
     def _obstacle(self) -> str | None:
-        form = self.solution.form
-        names = [*form.extras, *(b.name for b in Penalty(form.blocks, form.lo, form.hi).custom)]
+        form = self._verdict.form
+        names = [*form.extras, *(b.name for b in Penalty.of(form).custom)]
         if not names and form.lo.size <= MOST_ROWS:
             return None
         why = (
@@ -105,37 +110,31 @@ class Sensitivity(Summarised):
         )
 
     @cached_property
-    def _give(self) -> Array:
-        """The rate at which each weight falls as its score rises."""
-        w, divergence = self.solution.weights, self.solution.form.divergence
-        give = w * leeway(self.solution).pinned
-        if not isinstance(divergence, ReversedEntropy):
-            return give
-        sourced = divergence.source > 0
-        rates = np.divide(give * w, divergence.source, out=np.zeros(w.size), where=sourced)
-        return np.where(~sourced & (give > 0), _FREELY * rates.sum(), rates)
+    def _rates(self) -> Array:
+        verdict = self._verdict
+        verdict.form.unchanged()
+        with np.errstate(all="ignore"):
+            scores, weights = np.asarray(verdict.scores()), np.asarray(verdict.weights)
+            return verdict.face.rates(scores, weights, verdict.tol)
 
     @cached_property
-    def _jacobians(self) -> tuple[Array, Array]:
-        """Differentiate ``y = prox(y)``, the certificate's condition, for y and the moments."""
+    def _jacobians(self) -> tuple[Array, Array, Array]:
+        """Differentiate ``y = prox(y)``, the certificate's condition, for y and the moments.
+
+        Both are for rows multiplied by the factors that come third.
+        """
         if obstacle := self._obstacle:
             raise ValueError(obstacle)
-        solution, form = self.solution, self.solution.form.unchanged()
-        matrix, terms, y = (
-            form.matrix,
-            Penalty(form.blocks, form.lo, form.hi),
-            solution.y / form.unit,
-        )
-        if matrix.can_centre and self._give.any():
-            sums = matrix.sums(self._give)
-            matrix = matrix.centred(matrix.centre + sums.first / sums.mass)
-        hessian, identity = curvature.scatter(matrix, self._give, sweep.FULL), np.eye(y.size)
-        total = hessian + terms.quadratic_times(identity)
+        verdict, unit = self._verdict.equilibrated()
+        form, y, rates = verdict.centred(), verdict.y, self._rates
+        penalty, identity, fixed = Penalty.of(form), np.eye(y.size), form.objective.fixed_mass
+        A = form.A.centred_under(rates) if fixed else form.A
+        hessian = curvature.scatter(A, rates, sweep.FULL, fixed)
+        total = hessian + penalty.quadratic_times(identity)
         # A row that is constant under w has no curvature to measure it by.
-        metric = np.maximum(total.diagonal(), solution.row_scales**2)
-        prox = terms.prox(y, *terms.shifted(y, *form.room(solution.row_means)), metric)
-        slope = prox.jacobian()
+        metric = np.maximum(total.diagonal(), verdict.scale**2 / verdict.mass)
+        slope = penalty.prox(y, *penalty.shifted(y, *verdict.room), metric).jacobian()
         root = np.sqrt(metric)
         system = identity - slope + slope @ (total / root / root[:, None])
-        moves = -np.linalg.lstsq(system, slope, rcond=1e-13)[0] / root / root[:, None]
-        return moves, -hessian @ moves
+        moves = -np.linalg.lstsq(system, slope, rcond=_SINGULAR)[0] / root / root[:, None]
+        return moves, -hessian @ moves, np.broadcast_to(unit, y.shape)

@@ -1,4 +1,4 @@
-"""Check what a Farkas ray proves: that the hard rows cannot be met, or only with some zeros.
+"""Check what a Farkas ray proves: that the hard rows cannot be met, or only on a face.
 
 Every claim is held against all the outcomes, with an allowance for rounding and no other.
 """
@@ -7,53 +7,77 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from .._base.inputs import EPS, Array, Mask
-from .._linalg import sweep
+from .._model.blocks import binding
 from .._model.form import Form
 
 # The relative error of a short dot product, with room to spare.
 ROUNDING = 8 * EPS
-# A ray so faint that it cannot rule out a weight of this size anywhere proves no zeros.
+# Where a weight is unbounded, no margin can absorb the error in a computed ray. There a score of
+# this many roundings counts as zero: the claim is for rows that differ from A by 1e-13 at most.
+LEVEL = 64
+# A score must stand this many times clear of its rounding before its weight is fixed.
+_CLEAR = 16
+# A ray so faint that it cannot rule out a weight of this size anywhere proves no zeros. It is a
+# tenth of the error that counts as wrong in the planted problems.
 _UNSEEN_WEIGHT = 1e-7
 
 
-@dataclass(frozen=True)
-class Proof:
-    """A ray, signed like y, and the outcomes that it empties. None means that it is infeasible."""
+class Face(NamedTuple):
+    """The weights that a ray forces to the lower and the upper end of their domain."""
+
+    low: Mask
+    high: Mask
+
+
+class Proof(NamedTuple):
+    """A ray, signed like y, and the face that it exposes. None means that it is infeasible."""
 
     ray: Array
-    emptied: Mask | None = None
+    face: Face | None = None
 
 
 def check(form: Form, ray: Array, scores: Array | None = None) -> Proof | None:
-    """What a ray proves, if anything. ``scores`` is ``A'ray``, for a matrix with no centre."""
+    """What a ray proves, if anything. ``scores`` is ``A'ray``, for an A with no centre."""
     if ray[~form.hard].any():
         return None
-    divergence, scores = form.divergence, form.matrix.scores(ray) if scores is None else scores
-    noise = np.asarray(form.matrix.vector(sweep.sizes, y=ray))
-    noise = ROUNDING * (noise + np.abs(ray) @ np.abs(_pressed_bounds(form, ray)))
-    excess = scores - limit(form, ray)
-    if not np.isfinite(excess).all():
+    objective, scores = form.objective, form.A.rmatvec(ray) if scores is None else scores
+    region, noise = objective.region, ROUNDING * form.A.magnitudes(ray)
+    bound, slop = limit(form, ray), ROUNDING * np.abs(ray) @ np.abs(binding(ray, form.lo, form.hi))
+    mass = 1.0 if region.fixed_mass else objective.prior.sum()
+    if region.fixed_mass:
+        # With a total of one, the bound can be taken from each score, which keeps more digits.
+        scores, noise, bound, slop = scores - bound, noise + slop, 0.0, 0.0
+    if not np.isfinite(scores + bound).all():
         return None
-    if divergence.lowest(excess - noise)[0] > 0:
+    level, unseen = LEVEL * noise, 0.0
+    if region.signed:
+        slop -= 2 * noise @ np.where(np.isinf(region.lower), 0, np.minimum(region.lower, 0))
+    least, threshold = region.lowest(scores - noise, level)
+    if region.signed or not region.fixed_mass:
+        # Weights like the prior's, where the scores count as zero, would add this much.
+        unseen = level @ (objective.prior * (np.abs(scores - threshold) <= 2 * level))
+    if least > bound + slop + unseen:
         return Proof(ray)
-    lowest, threshold = divergence.lowest(excess + noise)
-    if lowest < 0:
+    least, threshold = region.lowest(scores + noise, level)
+    if not (spare := least - bound + slop) >= 0:
         return None
-    height, doubt = excess - threshold, noise + lowest
-    emptied = (height > 16 * doubt) & divergence.can_vanish()
+    height, doubt = scores - threshold, noise + spare / mass
+    low, high = height > _CLEAR * doubt, height < -_CLEAR * doubt
+    fixed = objective.at_ends(low, high)
     # Rounding leaves room for a weight of doubt / height. With one row, there is no sum to round.
-    clear = np.count_nonzero(ray) == 1 or (emptied & (height * _UNSEEN_WEIGHT > doubt)).any()
-    return Proof(ray, emptied) if clear and emptied.any() else None
+    clear = np.count_nonzero(ray) == 1 or (fixed & (np.abs(height) * _UNSEEN_WEIGHT > doubt)).any()
+    return Proof(ray, Face(low & fixed, high & fixed)) if clear and fixed.any() else None
 
 
 def limit(form: Form, ray: Array) -> float:
     """The greatest ``ray @ A w`` that the hard rows allow."""
-    total = math.fsum(ray * _pressed_bounds(form, ray))
+    total = math.fsum(ray * binding(ray, form.lo, form.hi))
     for block in form.blocks:
         if block.radius is None or block.distortion is None or not ray[block.rows].any():
             continue
@@ -67,14 +91,8 @@ def limit(form: Form, ray: Array) -> float:
 
 
 def on_face(form: Form, rays: Sequence[Array]) -> Form:
-    """The problem without the outcomes that each ray in turn proves to be empty."""
+    """The problem with the weights fixed that each ray in turn proves to be so."""
     for ray in rays:
-        proof = check(form, ray)
-        if proof is not None and proof.emptied is not None:
-            divergence = form.divergence.without(proof.emptied)
-            form = replace(form, divergence=divergence or form.divergence)
+        if (proof := check(form, ray)) and proof.face:
+            form = replace(form, objective=form.objective.on_face(*proof.face) or form.objective)
     return form
-
-
-def _pressed_bounds(form: Form, ray: Array) -> Array:
-    return np.where(ray > 0, form.hi, np.where(ray < 0, form.lo, 0))

@@ -8,19 +8,19 @@ first axis.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from .._base.inputs import Array
-from .._base.threads import product
-from .._linalg.operator import Matrix
+from .._linalg.operator import ROUNDING
+from .._model.blocks import Block, binding, outside
 from .._model.distortions import Norm
-from .._model.form import Block, Form, outside
-from .._model.penalty import Penalty, binding
+from .._model.form import Form
+from .._model.penalty import Penalty
 from . import farkas
-from .certificate import FIGURES, Certificate
+from .certificate import FIGURES
+from .verdict import NO_SCALE, Verdict
 
 if TYPE_CHECKING:
     from .._model.custom.penalty import ConicProx
@@ -29,153 +29,74 @@ if TYPE_CHECKING:
 _RESIDUAL_ROUNDING = 1e-13
 # The same for a residual that a cone program finds, which is solved to 1e-12.
 _CONIC_ROUNDING = 1e-11
-# Stands in for a scale of zero. Its square is still a float.
-_NO_SCALE = 1e-140
-
-
-class Verdict(NamedTuple):
-    """The figures of a certificate, and what was measured to get them.
-
-    ``form`` lacks the outcomes that ``rays`` were found to empty. ``mean`` is ``A w - centre``.
-    """
-
-    form: Form
-    tol: float
-    rays: tuple[Array, ...]
-    weights: Array
-    y: Array
-    figures: Array
-    centre: Array
-    mean: Array
-    scale: Array
-    zeta: Any
-    divergence: Any
-    objective: Any
-
-    @property
-    def ok(self) -> Any:
-        """Whether every check holds, for each member of a batch."""
-        return (self.figures <= self.tol).all(axis=-1)
-
-    @property
-    def certificate(self) -> Certificate:
-        figures = dict(zip(FIGURES, self.figures.tolist(), strict=True))
-        formula = self.form.divergence.form_name
-        if self.form.extras:
-            formula = formula.replace("−Aᵀy", "−Aᵀy − s").replace("+ Aᵀy", "+ Aᵀy + s")
-        return Certificate(**figures, tol=self.tol, form=formula)
-
-    def member(self, i: int, form: Form) -> Verdict:
-        """One of a batch, whose own problem is ``form``."""
-        own = replace(form, divergence=self.form.divergence)
-        return Verdict(own, self.tol, self.rays, *(part[i] for part in self[3:]))
+# A custom subgradient is tried along this many lines, for this share of the residual's size: long
+# enough to stand clear of rounding, and short enough to stay near a kink.
+_PROBES, _PROBE_LENGTH = 3, 1e-3
 
 
 def certify(form: Form, w: Array, y: Array, tol: float, rays: Sequence[Array] = ()) -> Verdict:
     """Check the optimality conditions at ``(w, y)``.
 
     On the boundary some multipliers are infinite, and ``rays`` are their directions. Each is
-    checked against every outcome, and excuses only the zeros that it is found to force.
+    checked against every outcome, and excuses only the weights that it is found to force.
     """
+    if form.unit is not None:
+        scaled, unit = form.equilibrated()
+        return certify(scaled, w, y / unit, tol, [ray / unit for ray in rays]).rescaled(form, unit)
     with np.errstate(all="ignore"):
-        form, held = farkas.on_face(form, rays), form.matrix.held(w)
-        mass, centre, mean, deviation, scores = _measured(form.matrix, held, y)
-        rebuilt = form.divergence.rebuilt(scores, held, np.vecdot(y, mean))
+        A, face, held = form.A, farkas.on_face(form, rays).objective, form.A.held(w)
+        total, centre, offset, deviation, scores = A.measure(held, y, about_mean=face.fixed_mass)
+        offset = offset / total[..., None] if face.fixed_mass else offset
+        rebuilt = face.rebuilt(scores, held, np.vecdot(y, offset))
         # The mean absolute deviation, unlike the standard one, ignores an outlier of tiny weight.
-        rounding = np.where(form.matrix.movable, Matrix.rounding, form.matrix.rounding)
-        scale = deviation + np.abs(centre + mean) * (rounding / tol) + _NO_SCALE
-        low = form.lo - centre - mean
-        high = low if form.lo is form.hi else form.hi - centre - mean
-        figures, charge = _row_figures(form, y, low, high, scale, tol)
-        figures["exponential_form"].append(rebuilt.distance)
-        figures["feasibility"].append(abs(mass - 1) + rebuilt.excess)
-        figures["gap"].append(abs(rebuilt.gap) / (1 + abs(rebuilt.value) + _pull(y, scale)))
+        rounding = np.where(A.movable, ROUNDING, A.rounding)
+        scale = deviation + np.abs(centre + offset) * (rounding / tol) + NO_SCALE
+        low = form.lo - centre - offset
+        high = low if form.lo is form.hi else form.hi - centre - offset
+        mass = rebuilt.mass
+        figures, penalty = _row_figures(form, y, low, high, scale, mass, tol)
+        figures["exponential_form"].append(rebuilt.distance / mass)
+        figures["feasibility"].append((abs(total - 1) * face.fixed_mass + rebuilt.excess) / mass)
+        figures["gap"].append(abs(rebuilt.gap) / (mass + abs(rebuilt.value) + _size(y, scale)))
         worst = np.zeros((*y.shape[:-1], len(FIGURES)))
         for i, name in enumerate(FIGURES):
             for figure in figures[name]:
                 # Unlike Python's max, this lets no NaN slip by.
                 worst[..., i] = np.maximum(worst[..., i], figure)
-    found = centre, mean, scale, rebuilt.zeta, rebuilt.value, rebuilt.value + charge
-    return Verdict(form, tol, tuple(rays), w, y, worst, *found)
-
-
-def _measured(matrix: Matrix, w: Array, y: Array) -> tuple[Any, Array, Array, Array, Array]:
-    """The total of w; a centre; and about it, ``A w``, the rows' deviations and ``A'y``.
-
-    The first pass finds the centre, so that no digits are lost to rows that lie far from zero.
-    """
-    mass, rough = matrix.reduce(_totals, _added, w)
-    rough = rough / mass[..., None]
-    centre = np.where(matrix.movable, rough, 0.0)
-    scores = np.full(w.shape, np.nan) if matrix.in_memory else None
-    mean, deviation = matrix.reduce(_centred, _added, w, scores, y=y, centre=centre, mean=rough)
-    if scores is None:
-        scores = matrix.held(matrix.centred(centre).vector(lambda block: y @ block))
-    return mass, centre, mean / mass[..., None], deviation, scores
-
-
-def _added(first: tuple[Any, Any], second: tuple[Any, Any]) -> tuple[Any, Any]:
-    return first[0] + second[0], first[1] + second[1]
-
-
-def _times(block: Any, w: Array) -> Any:
-    return np.matvec(block, w) if w.ndim > 1 else product(block, w)
-
-
-def _totals(block: Any, w: Array) -> tuple[Any, Any]:
-    return w.sum(axis=-1), _times(block, w) if isinstance(block, np.ndarray) else block @ w
-
-
-def _centred(
-    block: Any, w: Array, scores: Array | None, *, y: Array, centre: Array, mean: Array
-) -> tuple[Any, Any]:
-    if not isinstance(block, np.ndarray):
-        assert scores is not None
-        pattern, offset = (block.indices, block.indptr), mean - centre
-        if centre.any():
-            block = type(block)((block.data - centre[block.indices], *pattern), block.shape)
-        scores[:] = y @ block
-        # Count every entry as a zero, then correct the stored ones.
-        offsets = offset[block.indices]
-        stored = type(block)((abs(block.data - offsets) - abs(offsets), *pattern), block.shape)
-        return block @ w, np.maximum(stored @ w + abs(offset) * w.sum(), 0)
-    block = block - centre[..., None]
-    if scores is not None:
-        scores[:] = np.vecmat(y, block) if y.ndim > 1 else np.dot(y, block)
-    first = _times(block, w)
-    return first, _times(np.abs(block, out=block), w)
+    found = centre, offset, scale, rebuilt.zeta, mass, rebuilt.value, rebuilt.value + penalty
+    return Verdict(form, face, tol, tuple(rays), w, y, worst, *found)
 
 
 def _row_figures(
-    form: Form, y: Array, low: Array, high: Array, scale: Array, tol: float
+    form: Form, y: Array, low: Array, high: Array, scale: Array, mass: float, tol: float
 ) -> tuple[dict[str, list[Any]], Any]:
-    """Check what ties y to the moments, given the bounds less the moments. Also give the charge."""
+    """Check what ties y to the moments, given the bounds less the moments. Also give the cost."""
     figures: dict[str, list[Any]] = {name: [] for name in FIGURES}
-    terms, miss = Penalty(form.blocks, form.lo, form.hi), outside(low, high)
-    if terms.smooth and not terms.quadratic:
+    penalty, miss = Penalty.of(form), outside(low, high)
+    if penalty.smooth and not penalty.quadratic:
         figures["feasibility"].append(_largest(miss / scale))
-        figures["gap"].append(_largest(y * miss / (1 + np.abs(y) * scale)))
+        figures["gap"].append(_largest(y * miss / (mass + np.abs(y) * scale)))
         return figures, 0.0
 
     exact = form.exact
     violation = miss * exact
-    rounding = np.where(terms.custom_rows, _CONIC_ROUNDING, _RESIDUAL_ROUNDING * ~exact)
-    scale = scale + terms.residual_size(y, low, high) * (rounding / tol)
+    rounding = np.where(penalty.custom_rows, _CONIC_ROUNDING, _RESIDUAL_ROUNDING * ~exact)
+    scale = scale + penalty.residual_size(y, low, high) * (rounding / tol)
     figures["feasibility"].append(_largest(violation / scale))
     # A row of zeros that is met has no unit of its own. The gap still holds it to account.
-    scale = np.where(scale > 2 * _NO_SCALE, scale, 1.0)
+    scale = np.where(scale > 2 * NO_SCALE, scale, 1.0)
     # y is optimal exactly when the proximal map leaves it in place. In this metric, a move of
-    # tol means that moving the moments by tol * scale and y by tol * (1 / scale + |y|) would do.
-    metric = scale / (1 / scale + np.abs(y))
-    prox = terms.prox(y, *terms.shifted(y, low - violation, high - violation), metric)
+    # tol means that moving the moments by tol * scale and y by tol * (mass / scale + |y|) do.
+    metric = scale / (mass / scale + np.abs(y))
+    prox = penalty.prox(y, *penalty.shifted(y, low - violation, high - violation), metric)
     defect, hard = prox.move * metric / scale, form.hard
     figures["complementarity"].append(_largest(defect * hard))
     figures["subgradient"].append(_largest(defect * ~hard))
 
-    # Each block's Fenchel gap: its charge, plus its conjugate at y, less y times the moments.
-    allowed = terms.nearest_allowed(y)
-    conjugate = allowed * binding(allowed, low, high) + y * terms.quadratic_times(y) / 2
-    figures["gap"].append(_largest(exact * conjugate / (1 + np.abs(y) * scale)))
+    # Each block's Fenchel gap: its cost, plus its conjugate at y, less y times the moments.
+    allowed = penalty.nearest_allowed(y)
+    conjugate = allowed * binding(allowed, low, high) + y * penalty.quadratic_times(y) / 2
+    figures["gap"].append(_largest(exact * conjugate / (mass + np.abs(y) * scale)))
     total = 0.0
     for block in form.blocks:
         if (distortion := block.distortion) is None:
@@ -184,23 +105,23 @@ def _row_figures(
         gap, slack = conjugate[rows].sum(axis=-1), tol * scale[rows]
         if block in prox.conic:
             found = prox.conic[block]
-            charge, gap, excess = _custom(block, found, allowed[rows], metric[rows], slack, gap)
+            cost, gap, excess = _custom(block, found, allowed[rows], metric[rows], slack, gap)
             figures["feasibility"].append(tol * excess)
             figures["subgradient"].append(found.error)
         elif block.radius is not None:
-            charge, gap = 0.0, gap + terms.tolerances[block].support(allowed[rows])
+            cost, gap = 0.0, gap + penalty.tolerances[block].support(allowed[rows])
             figures["feasibility"].append(tol * _beyond_radius(block, low[rows], high[rows], slack))
         else:
-            # A large sigma must not turn a miss that passes as zero into a large charge.
+            # A large sigma must not turn a miss that passes as zero into a large cost.
             met = np.where(np.abs(miss[rows]) <= slack, miss[rows], 0)
             value = distortion.least(met - high[rows], met - low[rows])
-            charge = (block.sigma * np.asarray(value)[..., None])[..., 0]
-            gap = gap + charge
+            cost = (block.sigma * np.asarray(value)[..., None])[..., 0]
+            gap = gap + cost
             if isinstance(distortion, Norm):
                 length = distortion.dual_norm(y[rows] / block.sigma)
                 figures["dual_norm"].append(length - 1)
-        figures["gap"].append(abs(gap) / (1 + _pull(y[rows], scale[rows]) + abs(charge)))
-        total = total + charge
+        figures["gap"].append(abs(gap) / (mass + _size(y[rows], scale[rows]) + abs(cost)))
+        total = total + cost
     return figures, total
 
 
@@ -217,14 +138,14 @@ def _custom(
 ) -> tuple[float, float, float]:
     """Hold a cone program's answer against the distortion's own values.
 
-    Returns the charge, the gap and, as `_beyond_radius` does, the excess over a radius.
+    Returns the cost, the gap and, as `_beyond_radius` does, the excess over a radius.
     """
     distortion: Any = block.distortion
     shift, nearby, sigma = found.move * metric, found.residual, found.sigma
     value, actual = distortion.value(nearby), distortion.value(nearby + shift)
     # A subgradient's plane lies under the function in every direction that is tried.
-    reach = np.maximum(np.sqrt(metric), np.abs(nearby)) / 1e3
-    steps = np.random.default_rng(0).normal(size=(3, y.size)) * reach
+    reach = np.maximum(np.sqrt(metric), np.abs(nearby)) * _PROBE_LENGTH
+    steps = np.random.default_rng(0).normal(size=(_PROBES, y.size)) * reach
     steps = np.vstack([steps, -steps])
     rises = np.array([distortion.value(nearby + step) - value for step in steps])
     over = steps @ (y + found.move) - sigma * (rises + _RESIDUAL_ROUNDING * abs(value))
@@ -236,11 +157,11 @@ def _custom(
         return sigma * (value if distance <= 1 else actual), gap, 0.0
     fall = np.abs(y + found.move) @ slack / (sigma or np.inf)
     allowance = fall + 10 * _CONIC_ROUNDING * abs(value)
-    excess = np.maximum(distance, (value - block.radius) / (allowance + _NO_SCALE))
+    excess = np.maximum(distance, (value - block.radius) / (allowance + NO_SCALE))
     return 0.0, gap, 0.0 if actual <= block.radius else excess
 
 
-def _pull(y: Array, scale: Array) -> Any:
+def _size(y: Array, scale: Array) -> Any:
     return np.vecdot(np.abs(y), scale)
 
 

@@ -14,14 +14,16 @@ from .._base.inputs import Array, as_floats, as_real, as_table, positive_number
 from .._base.labels import Labelled, in_label_order
 from .._base.threads import fold
 from .._base.watch import Watch
-from .._linalg.operator import Matrix
-from .._model.distortions import Distortion, Norm, checked_distortion
-from .._model.form import Block, Form
-from .._model.objectives import RelativeEntropy
+from .._linalg.dense import Dense
+from .._model.distortions import Distortion, FixedDistortion, Norm, checked_distortion
+from .._model.blocks import Block
+from .._model.constraints import fixed
+from .._model.form import Form
+from .._model.objectives.softmax import Softmax
 from .._model.penalty import Penalty
 from .._verify.certificate import DEFAULT_TOL
 from ..errors import ConvergenceError
-from ..solvers import dual
+from ..solvers import driver
 from ..solvers.lockstep import batch
 
 # The neighbours, of shape (n, k, m), and the points, (n, m), of a run of queries.
@@ -53,7 +55,7 @@ def lime_weights(
     distortion : Distortion, optional
         Any distortion of the m residuals. The default is ``Norm(2)``.
     sigma : float
-        The price of distortion, in nats. Near zero the weights are uniform.
+        The penalty on each unit of distortion, in nats. Near zero the weights are uniform.
     tol : float
         The bound on every figure of each query's certificate.
     time_limit : float, optional
@@ -132,14 +134,14 @@ class Weigher:
 
     k: int
     m: int
-    distortion: Distortion
+    distortion: FixedDistortion
     sigma: float
     tol: float
 
     @classmethod
     def checked(cls, k: int, m: int, distortion: Any, sigma: Any, tol: Any) -> Weigher:
         """Take the settings as a user gives them."""
-        distortion = Norm(2) if distortion is None else checked_distortion(distortion).stated(m)
+        distortion = Norm(2) if distortion is None else fixed(checked_distortion(distortion), m)
         distortion.check(m, "LIME, with one row for each feature,")
         return cls(k, m, distortion, positive_number(sigma, "sigma"), positive_number(tol, "tol"))
 
@@ -148,39 +150,36 @@ class Weigher:
         weights = np.full((n, self.k), np.nan)
         starts: dict[int, Array] = {}
         block = Block("point", slice(0, self.m), distortion=self.distortion, sigma=self.sigma)
-        terms = Penalty([block], targets := np.zeros(self.m), targets)
+        penalty = Penalty([block], targets := np.zeros(self.m), targets)
 
         def in_lockstep(run: slice) -> None:
             if deadline.remaining() < 0:
                 return
             neighbors, points = (np.asarray(part, dtype=np.float64) for part in gather(run))
-            found = batch.solve(terms, neighbors.mT, points, self.tol)
+            found = batch.solve(penalty, neighbors.mT, points, self.tol)
             np.copyto(weights[run], found.weights, where=found.certified[:, None])
             for i in np.flatnonzero(~found.certified & np.isfinite(found.y).all(axis=1)):
                 starts[run.start + i] = found.y[i].copy()
             watch.advance(int(found.certified.sum()))
 
         with Watch(time_limit, progress, total=n, unit="query") as watch:
-            if runs := batch.runs(terms, n, self.k):
+            if runs := batch.runs(penalty, n, self.k):
                 fold(in_lockstep, runs, lambda *_: None)
             for query in np.flatnonzero(np.isnan(weights[:, 0])).tolist():
                 if deadline.remaining() < 0:
                     raise _unfinished(weights, _OUT_OF_TIME)
                 (neighbors,), (point,) = gather(slice(query, query + 1))
                 try:
-                    weights[query] = self._alone(terms, neighbors, point, starts.get(query))
+                    weights[query] = self._alone(penalty, neighbors, point, starts.get(query))
                 except ConvergenceError as error:
                     raise _unfinished(weights, _why(query, error)) from error
                 watch.advance()
         return weights
 
-    def _alone(self, terms: Penalty, neighbors: Any, point: Any, start: Array | None) -> Array:
-        b, matrix = (
-            np.asarray(point, dtype=np.float64),
-            Matrix([as_table(neighbors.T, "neighbors")]),
-        )
-        form = Form(matrix, b, b, tuple(terms.blocks), RelativeEntropy(self.k))
-        return dual.solve(form, self.tol, start).weights
+    def _alone(self, penalty: Penalty, neighbors: Any, point: Any, start: Array | None) -> Array:
+        A, b = Dense([as_table(neighbors.T, "neighbors")]), np.asarray(point, dtype=np.float64)
+        form = Form(A, b, b, tuple(penalty.blocks), Softmax(self.k))
+        return driver.solve(form, self.tol, start).weights
 
 
 def _why(query: int, error: ConvergenceError) -> str:

@@ -5,21 +5,22 @@ from __future__ import annotations
 import numpy as np
 
 from .._base.inputs import Array
-from .._model.form import Block, Form
+from .._model.blocks import Block
+from .._model.form import Form
 from .._model.penalty import Penalty
 
 
 def conjugate(form: Form, y: Array) -> Array:
-    """``b'y`` plus the distortions' conjugates, for each row of ``y``, in the form's terms.
+    """``b'y`` plus the distortions' conjugates, for each row of ``y``.
 
     It stays finite past the limits that signs and dual norms put on y, so that a plot can show
     what those limits cut off.
     """
     low, high = form.room(np.zeros(form.lo.size))
     low, high = np.where(np.isinf(low), high, low), np.where(np.isinf(high), low, high)
-    terms = Penalty(form.blocks, form.lo, form.hi)
-    total: Array = terms.support(y, low, high) + np.vecdot(y, terms.quadratic_times(y)) / 2
-    for block in terms.custom:
+    penalty = Penalty.of(form)
+    total: Array = penalty.conjugate(y, low, high)
+    for block in penalty.custom:
         own, bound = y[:, block.rows], np.where(y > 0, high, low)[:, block.rows]
         distinct, places = np.unique(own, axis=0, return_inverse=True)
         total = total + np.vecdot(own, bound) + _through_cvxpy(block, distinct)[places]
@@ -27,7 +28,7 @@ def conjugate(form: Form, y: Array) -> Array:
 
 
 def _through_cvxpy(block: Block, points: Array) -> Array:
-    """The greatest ``y'r`` less the charge on r, which is infinite for some y."""
+    """The greatest ``y'r`` less the penalty on r, which is infinite for some y."""
     import cvxpy as cp
 
     assert block.distortion is not None

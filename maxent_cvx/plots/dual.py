@@ -48,13 +48,13 @@ def dual_function(problem: Any, *, limits: Any = None, ax: Axes | None = None) -
     m = _drawable_rows(form_of(problem))
     outcome = outcome_of(problem)
     form, solution, ray = outcome
-    terms = Penalty(form.blocks, form.lo, form.hi)
-    window = _window(outcome, terms) if limits is None else checked_limits(limits, m)
-    count = (_POINTS_THROUGH_CVXPY if terms.custom else _POINTS)[m]
+    penalty = Penalty.of(form)
+    window = _window(outcome, penalty) if limits is None else checked_limits(limits, m)
+    count = (_POINTS_THROUGH_CVXPY if penalty.custom else _POINTS)[m]
     ticks = np.linspace(window[0], window[1], count).T
     values = _dual_values(form, ticks)
     best = solution.y if solution is not None and solution.status is Status.OPTIMAL else None
-    allowed, allowed_label = _allowed(form, terms, window), _allowed_label(form, terms)
+    allowed, allowed_label = _allowed(form, penalty, window), _allowed_label(form, penalty)
     shade: dict[str, Any] = {"facecolor": (TARGET, 0.15), "edgecolor": TARGET}
     labels = [f"y for {literal(label)}" for label in form.labels]
 
@@ -102,41 +102,41 @@ def _drawable_rows(form: Form) -> int:
     return form.lo.size
 
 
-def _window(outcome: Outcome, terms: Penalty) -> Array:
+def _window(outcome: Outcome, penalty: Penalty) -> Array:
     """The low and high corners of a box around zero, y and any ball of a like size."""
     form, solution, _ = outcome
-    prior = form.divergence.tilt(form.matrix, np.zeros(form.lo.size), sweep.NONE)
-    spread = certify(form, prior.weights, 0 * prior.mean, 1.0).scale
-    varies = spread > 1e3 * form.matrix.rounding * np.abs(prior.mean + form.matrix.centre)
+    prior = certify(form, form.objective.prior, np.zeros(form.lo.size), 1.0)
+    varies = prior.scale > 1e3 * form.A.rounding * np.abs(prior.moments)
     # A multiplier of one over its row's spread changes the weights by a factor of about e.
-    natural = form.unit / np.where(varies, spread, 1.0)
+    natural = 1 / np.where(varies, prior.scale / prior.mass, 1.0)
     if solution is None or solution.status is Status.BOUNDARY:
         return np.array([-4 * natural, 4 * natural])
     margin = np.maximum(np.abs(solution.y), 0.5 * natural)
     window = np.array([np.minimum(solution.y, 0) - margin, np.maximum(solution.y, 0) + margin])
-    ball = np.abs(_allowed(form, terms, window)).max(axis=0)
+    ball = np.abs(_allowed(form, penalty, window)).max(axis=0)
     reach = np.where(ball < 3 * np.abs(window).max(axis=0), 1.3 * ball, 0)
     return np.array([np.minimum(window[0], -reach), np.maximum(window[1], reach)])
 
 
 def _dual_values(form: Form, ticks: Array) -> Any:
     """g on the grid that the ticks span, masked where it is minus infinity."""
-    mesh = np.stack(np.meshgrid(*ticks, indexing="ij"), axis=-1) / form.unit
+    mesh = np.stack(np.meshgrid(*ticks, indexing="ij"), axis=-1)
     points = mesh.reshape(-1, len(ticks))
-    divergence, matrix = pooled(form, np.abs(points).max(axis=0))
-    smooth = np.array([divergence.tilt(matrix, y, sweep.NONE).value for y in points])
+    objective, A = pooled(form, np.abs(points).max(axis=0))
+    with np.errstate(all="ignore"):
+        smooth = np.array([objective.tilt(A, y, sweep.NONE).value for y in points])
     return np.ma.masked_invalid(-smooth - conjugate(form, points)).reshape(mesh.shape[:-1])
 
 
-def _allowed(form: Form, terms: Penalty, window: Array) -> Array:
+def _allowed(form: Form, penalty: Penalty, window: Array) -> Array:
     """The outline of the allowed multipliers: a far ellipse, drawn in to the nearest of them."""
     far = 100 * np.abs(window).max(axis=0) * circle(720)[:, : form.lo.size]
-    outline: Array = terms.nearest_allowed(far / form.unit) * form.unit
+    outline: Array = penalty.nearest_allowed(far)
     return outline
 
 
-def _allowed_label(form: Form, terms: Penalty) -> str:
-    ball = terms.cap is not None or any(block.sigma for block, _ in terms.balls)
+def _allowed_label(form: Form, penalty: Penalty) -> str:
+    ball = penalty.cap is not None or any(block.sigma for block, _ in penalty.balls)
     if np.isinf(form.lo).any() or np.isinf(form.hi).any():
         return "dual-norm ball, allowed signs" if ball else "allowed signs"
     return "dual-norm ball" * ball

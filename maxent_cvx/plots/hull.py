@@ -12,7 +12,6 @@ from matplotlib.patches import Polygon
 from .._base.inputs import Array
 from .._model.distortions import Norm
 from .._model.form import Form
-from .._model.objectives import BoundedEntropy
 from .canvas import (
     PRIOR,
     PROOF,
@@ -55,6 +54,11 @@ def moment_hull(problem: Any, rows: Any = None, *, ax: Axes | None = None) -> Ax
     labels = form_of(problem).labels
     if not labels:
         raise ValueError("This problem has no moments to draw. Add a constraint with subject_to.")
+    if (region := form_of(problem).objective.region).signed or not region.fixed_mass:
+        raise ValueError(
+            "With signed weights or a free mass, the moments are not confined to the hull. Draw "
+            "the dual function or the weights instead."
+        )
     chosen = None if rows is None else _positions(rows, labels)
     form, solution, ray = outcome_of(problem)
     if chosen is None:
@@ -62,14 +66,14 @@ def moment_hull(problem: Any, rows: Any = None, *, ax: Axes | None = None) -> Ax
         chosen = sorted(np.argsort(unused, kind="stable")[:2].tolist())
 
     features = _in_plane([row_values(form, row) for row in chosen])
-    points = features if form.divergence.support is None else features[:, form.divergence.support]
+    points = features if form.objective.support is None else features[:, form.objective.support]
     corners = _corners(points)
     shown = np.union1d(thinned(points.shape[1]), corners[thinned(corners.size)])
     ax = axes(ax)
     ax.add_patch(
         Polygon(points.T[corners], facecolor=(SOLUTION, 0.1), edgecolor=SOLUTION, label="hull")
     )
-    if isinstance(form.divergence, BoundedEntropy):
+    if form.objective.region.bounded:
         outline = _reachable(form, features)
         width = 0 if len(chosen) == 2 else 8
         ax.add_patch(Polygon(outline, color=SOLUTION, alpha=0.3, lw=width, label="within bounds"))
@@ -77,7 +81,7 @@ def moment_hull(problem: Any, rows: Any = None, *, ax: Axes | None = None) -> Ax
         *points[:, shown], ".", color=PRIOR, markersize=8 if shown.size <= 50 else 2,
         label=outcomes_label(shown.size, points.shape[1]), zorder=0.9,
     )  # fmt: skip
-    start, called = features @ form.divergence.reference, reference_name(form)
+    start, called = features @ form.objective.prior, reference_name(form)
     ax.plot(*start, "s", color="0.35", markersize=5, label=f"{called} mean")
     _draw_target(ax, form, chosen, points[:, corners])
     if solution is not None:
@@ -127,19 +131,19 @@ def _corners(points: Array) -> Any:
 
 def _reachable(form: Form, features: Array) -> Array:
     """A polygon whose every side touches the moments that bounded weights can reach."""
-    sides = min(max(_SORT_BUDGET // form.matrix.k // 4 * 4, _FEWEST_SIDES), _MOST_SIDES)
+    sides = min(max(_SORT_BUDGET // form.A.k // 4 * 4, _FEWEST_SIDES), _MOST_SIDES)
     # Whitening spreads the sides evenly when the features are correlated or in unlike units.
     variances, directions = np.linalg.eigh(np.cov(features / _extent(features)[:, None], ddof=0))
     whitener = directions / np.sqrt(variances + 1e-9)
     normals = circle(sides) @ whitener.T / _extent(features)
-    levels = np.array([form.divergence.lowest(normal @ features)[0] for normal in normals])
+    levels = np.array([form.objective.region.lowest(normal @ features).value for normal in normals])
     neighbours = np.column_stack([np.arange(sides), np.roll(np.arange(sides), -1)])
     return np.linalg.solve(normals[neighbours], levels[neighbours][..., None])[..., 0]
 
 
 def _draw_target(ax: Axes, form: Form, chosen: list[int], corners: Array) -> None:
     """Draw the target as a point, a segment or a region, and fit the view to it and the hull."""
-    bounds = np.array([form.lo, form.hi]) / form.unit
+    bounds = np.array([form.lo, form.hi])
     lo, hi = _in_plane(bounds.T[chosen]).T
     around = circle(720, turn=0.5)
     slack = _tolerance(form, chosen, around)
@@ -177,9 +181,8 @@ def _draw_proof(ax: Axes, form: Form, ray: Array, chosen: list[int]) -> None:
         conflict = f"infeasible: the proof uses {np.count_nonzero(ray)} row(s), not only these"
         ax.plot([], [], " ", label=conflict)
         return
-    own_ray = ray / form.unit
-    target_side = conjugate(form, own_ray[None])[0] + own_ray @ form.matrix.centre
-    level = (form.divergence.lowest(scores(form, ray))[0] + target_side) / 2
+    target_side = conjugate(form, ray[None])[0]
+    level = (form.objective.region.lowest(scores(form, ray)).value + target_side) / 2
     # In coordinates that make the view a unit square, go out both ways from the nearest point.
     view = np.array([ax.get_xlim(), ax.get_ylim()])
     middle, size, normal = view.mean(axis=1), _extent(view), _in_plane(ray[chosen])

@@ -8,7 +8,6 @@ import numpy as np
 
 from .._base.inputs import Array
 from .._model.form import Form
-from .._model.objectives import ReversedEntropy
 from .._results.solution import Solution
 from ..errors import InfeasibleError
 from ..problem import BaseProblem
@@ -26,7 +25,7 @@ def form_of(given: Any) -> Form:
     """The rows and bounds of a problem or a solution."""
     if not isinstance(given, BaseProblem | Solution):
         raise TypeError(f"This plot needs a Problem or a Solution, not a {type(given).__name__}.")
-    return given.stated.unchanged() if isinstance(given, Solution) else given.form
+    return given.form.unchanged() if isinstance(given, Solution) else given.form
 
 
 def outcome_of(given: Any) -> Outcome:
@@ -47,7 +46,7 @@ def solution_of(given: Any) -> Solution:
 
 def scores(form: Form, y: Array) -> Array:
     """``A'y``."""
-    return form.matrix.centred(np.zeros(y.size)).scores(y / form.unit)
+    return form.A.rmatvec(y)
 
 
 def row_values(form: Form, row: int) -> Array:
@@ -57,4 +56,4 @@ def row_values(form: Form, row: int) -> Array:
 
 def reference_name(form: Form) -> str:
     """What the weights stay near."""
-    return "source" if isinstance(form.divergence, ReversedEntropy) else "prior"
+    return form.objective.reference_name

@@ -12,7 +12,6 @@ from .._base.inputs import Array, as_floats
 from .._base.labels import shared_index, vector_index
 from .._base.tables import number_text
 from .._model.form import Form
-from .._model.objectives import ReversedEntropy
 from .._model.priors import masses
 from .canvas import GUIDE, PRIOR, SOLUTION, axes, finished, literal, outcomes_label, thinned
 from .reading import reference_name, row_values, scores, solution_of
@@ -98,25 +97,24 @@ def exponential_form(solution: Any, *, weights: Any = None, ax: Axes | None = No
     'log(w / q)'
     """
     solution = solution_of(solution)
-    form: Any = solution.form
-    reverse = isinstance(form.divergence, ReversedEntropy)
-    with np.errstate(divide="ignore"):
-        log_prior = np.log(solution.prior) if reverse else form.divergence.log_q
+    objective, link = solution.verdict.face, solution.form.objective.link
+    if link is None:
+        raise ValueError(
+            f"These weights have the form {objective.formula}, which is not a straight line in "
+            "logarithms. Plot solution.weights / solution.prior against A'y instead."
+        )
+    log_prior = objective.log_q
     if weights is None:
         log_weights = np.asarray(solution.log_weights)
     else:
         shared_index(solution.index, vector_index(weights), "weights")
         given = _one_per_outcome(masses(weights, "weights"), log_prior.size, "weights")
         with np.errstate(divide="ignore"):
-            log_weights = np.log(given / given.sum())
+            log_weights = np.log(given / given.sum() if objective.fixed_mass else given)
     kept = (log_weights > -np.inf) & (log_prior > -np.inf)
-    x, log_ratio = scores(form, solution.y)[kept], log_weights[kept] - log_prior[kept]
-    if reverse:
-        height, intercept = np.exp(-log_ratio), solution.zeta
-        labels = ("rational form", r"$A^\top y$", "source / w")
-    else:
-        x, height, intercept = -x, log_ratio, -solution.zeta
-        labels = ("exponential form", r"$-A^\top y$", "log(w / q)")
+    x, intercept = link.sign * scores(solution.form, solution.y)[kept], link.sign * solution.zeta
+    height = link.function(log_weights[kept] - log_prior[kept])
+    labels = (link.name, rf"${'-' * (link.sign < 0)}A^\top y$", link.label)
     # Thinning must not hide the ends, or the point furthest from the line.
     telling = [x.argmin(), x.argmax(), np.abs(height - x - intercept).argmax()]
     shown = np.union1d(thinned(x.size), telling)
@@ -131,7 +129,7 @@ def exponential_form(solution: Any, *, weights: Any = None, ax: Axes | None = No
 
 
 def _default_x(form: Form) -> tuple[str, Any]:
-    k = form.matrix.k
+    k = form.A.k
     if form.lo.size:
         values = row_values(form, 0)
         # Bars for a few outcomes say more apart than merged by a feature that they share.

@@ -3,46 +3,52 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from .._base import deadline
 from .._base.inputs import Array, Mask, frozen
-from .._linalg import sweep
-from .._model.form import Form, rows_of
-from .._model.objectives import BoundedEntropy
-from .._results.solution import target_text
+from .._model.blocks import rows_of, target_text
+from .._model.form import Form
 from ..errors import InfeasibleError, OutOfTime
 from .rays import Hull
 
-# Each trial costs a solve. A clash of more rows than this is thinned only in large pieces.
-_MOST_ROWS_TRIED = 32
-_MOST_PIECES = 8
+# Each trial costs a solve. A conflict of more rows than this is thinned only in so many pieces.
+_MOST_ROWS_TRIED, _MOST_PIECES = 32, 8
+# A message stays readable up to this many rows.
 _MOST_ROWS_NAMED = 8
 _REMEDY = (
     "Change a target, or soften it with .soft(mx.Norm(2), sigma=...) to get as near as can be."
 )
 
 
-def explain(form: Form, ray: Array, refute: Callable[[Form], Array | None]) -> InfeasibleError:
-    """The error for a checked ray. ``refute`` gives a ray for a form, or None if it finds none."""
-    clash = _Clash(form, ray, refute)
+class Conflict(NamedTuple):
+    """A checked ray, its rows with those that do most in it first, and any remarks."""
+
+    ray: Array
+    ranked: Array | None = None
+    notes: tuple[str, ...] = ()
+
+
+def minimal(form: Form, ray: Array, refute: Callable[[Form], Array | None]) -> Conflict:
+    """Shrink a checked ray. ``refute`` gives a ray for a form, or None if it finds none."""
+    rows = _DeletionFilter(form, ray, refute)
     try:
-        clash.drop_blocks()
-        clash.drop_rows()
+        rows.drop_blocks()
+        rows.drop_rows()
     except OutOfTime:
         note = "The time_limit ended the search for a smaller set that clashes."
-        return worded(replace(form, notes=(*form.notes, note)), clash.ray)
-    return worded(form, clash.ray, clash.ranked())
+        return Conflict(rows.ray, notes=(note,))
+    return Conflict(rows.ray, rows.ranked())
 
 
-class _Clash:
-    """A deletion filter: rows are left out for as long as the rest can still be refuted."""
+class _DeletionFilter:
+    """Rows are left out for as long as the rest can still be refuted."""
 
     def __init__(self, form: Form, ray: Array, refute: Callable[[Form], Array | None]) -> None:
         self.form, self.ray, self.refute = form, ray, refute
-        self.hull = Hull(form, sweep.DIAGONAL)
+        self.hull = Hull(form)
 
     def ranked(self) -> Array:
         """The ray's rows, those that do most in it first."""
@@ -82,16 +88,14 @@ class _Clash:
                 return
 
 
-def worded(
-    form: Form, ray: Array, ranked: Array | None = None, *, on_boundary: bool = False
-) -> InfeasibleError:
+def worded(form: Form, conflict: Conflict, *, on_boundary: bool = False) -> InfeasibleError:
     """Name the rows of a ray. ``on_boundary`` is for targets that make the objective infinite."""
+    (ray, ranked, notes), region = conflict, form.objective.region
     used = [(b, int(i)) for b in form.blocks for i in np.flatnonzero(ray[b.rows])]
     named = used
     if ranked is not None and len(used) > _MOST_ROWS_NAMED:
         named = [used[i] for i in np.searchsorted(np.flatnonzero(ray), ranked)]
-    unit = np.broadcast_to(form.unit, ray.shape)
-    lo, hi = form.lo / unit, form.hi / unit
+    lo, hi = form.lo, form.hi
     listed = [
         f"{block.label(i)!r} {target_text(lo[block.rows][i], hi[block.rows][i], digits=12)}"
         + f" (with a miss of {block.kind})" * (block.radius is not None)
@@ -100,13 +104,13 @@ def worded(
     rows = ", ".join(listed) + f" and {len(used) - len(listed)} more rows" * (
         len(used) > len(listed)
     )
-    bounded = " within the bounds on the weights" * isinstance(form.divergence, BoundedEntropy)
+    limited = any(np.isfinite(ends[ends != 0]).any() for ends in (region.lower, region.upper))
+    bounded = " within the bounds on the weights" * limited
     names, attainable = form.names(ray != 0), None
     if len(used) == 1:
-        row = int(np.flatnonzero(ray)[0])
         with deadline.lifted():
-            values = form.matrix.centred(np.zeros(ray.size)).scores((ray != 0) / unit[row])
-        attainable = (form.divergence.lowest(values)[0], -form.divergence.lowest(-values)[0] + 0.0)
+            values = form.A.rmatvec((ray != 0) * 1.0)
+        attainable = (region.lowest(values).value, -region.lowest(-values).value + 0.0)
         message = (
             f"Constraint {rows} cannot be met{bounded}: the attainable range is "
             f"[{attainable[0]:.12g}, {attainable[1]:.12g}]."
@@ -116,12 +120,12 @@ def worded(
         if len(used) > len(listed):
             message += f" They belong to {', '.join(map(repr, names))}."
     if on_boundary:
+        name = "reversed relative entropy" if form.objective.is_entropy else "divergence"
         message = (
-            f"{rows} can be met only with zero weight on outcomes that the source gives weight, "
-            "which makes the reversed relative entropy infinite."
+            f"{rows} can be met only with zero weight on outcomes that the "
+            f"{form.objective.reference_name} gives weight, which makes the {name} infinite."
         )
-    message = " ".join([message, *form.notes])
-    ray = ray * unit
+    message = " ".join([message, *form.notes, *notes])
     return InfeasibleError(
         f"{message} {_REMEDY}",
         frozen(ray / np.abs(ray).max() + 0.0),

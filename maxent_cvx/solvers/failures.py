@@ -8,7 +8,7 @@ import numpy as np
 
 from .._base.inputs import EPS
 from .._model.penalty import Penalty
-from .._verify.verifier import Verdict
+from .._verify.verdict import Verdict
 from ..errors import ConvergenceError
 
 
@@ -30,7 +30,7 @@ def unverified(
         f"{solver} gave no verified answer ({details['status']}): {finding}. "
         + _advice(solver, verdict, details["status"]),
         verdict.weights,
-        verdict.y * verdict.form.unit,
+        verdict.y,
         certificate,
         details,
     )
@@ -39,12 +39,12 @@ def unverified(
 def _advice(solver: str, verdict: Verdict, status: str) -> str:
     form, newton = verdict.form, solver == "NEWTON"
     # The rounding of y alone moves the log weights by this much.
-    blur, blocks = EPS * np.abs(verdict.y) * verdict.scale, form.blocks
-    blurred = blur.sum() > 0.1 * verdict.tol
+    blur, blocks = EPS * np.abs(verdict.y) * verdict.scale / verdict.mass, form.blocks
+    blurred = blur.sum() > verdict.tol / 10
     if "time_limit" in status or (newton and "max_iter" in status and not (blurred or verdict.ok)):
         limit = "time_limit" if "time_limit" in status else "max_iter"
         return f"Raise {limit}, and pass this error's y as start= to carry on."
-    if newton and "could not" in status and Penalty(blocks, form.lo, form.hi).custom:
+    if newton and "could not" in status and Penalty.of(form).custom:
         return (
             "Clarabel could not solve a custom distortion's step. Check that it is finite near the "
             "targets, and that any radius exceeds its least value."

@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from .._base.containers import Crossed
-from .._base.inputs import BLOCK_ENTRIES, Array
+from .._base.inputs import Array
+from .._linalg.coded import CodedRows
 from .._model.constraints import Constraint
 from .._model.moments import Moment
 from ..problem import Problem
@@ -17,8 +18,6 @@ from .targets import Target, quotient
 
 # A column this many standard deviations from zero, such as a timestamp, is measured from its mean.
 _FAR_FROM_ZERO = 100
-# Past this many levels for each target, on average, sparse rows are the faster.
-_DENSE_LEVELS = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,12 +30,10 @@ class Outcomes:
 
     def problem(self, blocks: Sequence[Stated], total: float) -> Problem:
         """The problem of sharing ``total`` out among them."""
-        m = sum(len(block.totals) for block in blocks)
-        sparse = m * len(self.cells) > BLOCK_ENTRIES and m > _DENSE_LEVELS * len(blocks)
         # The core compares shares, so its ratios are ours over the mean ratio.
         shrink = self.base.sum() / total
         bounds = tuple(end * shrink for end in self.bounds) or None
-        rows = {b.target.name: b.constraint(self.cells, total, sparse=sparse) for b in blocks}
+        rows = {b.target.name: b.constraint(self.cells, total) for b in blocks}
         return Problem(self.base, ratio_bounds=bounds).subject_to(**rows)
 
 
@@ -83,19 +80,12 @@ class Stated:
             stated = replace(stated, centred=replace(target, values=deviations), shift=shift)
         return stated if target.soft is None else replace(stated, scale=1 / spread)
 
-    def constraint(self, cells: Positions, total: float, *, sparse: bool) -> Constraint:
+    def constraint(self, cells: Positions, total: float) -> Constraint:
         """Its rows, for outcomes that lie in these cells."""
         target, k = self.centred, len(cells)
         m, level = len(target.levels), target.level_of_cell[cells]
         values = np.ones(k) if target.values is None else target.values[cells] * self.scale
-        if sparse:
-            from scipy.sparse import csc_array
-
-            starts = np.arange(k + 1, dtype=np.int32)
-            rows = csc_array((values, level.astype(np.int32), starts), shape=(m, k))
-        else:
-            rows = np.zeros((m, k))
-            rows[level, np.arange(k)] = values
+        rows = CodedRows(level, values, m)
         labels = tuple(level[0] if len(level) == 1 else level for level in target.levels)
         if len(target.columns) > 1:
             labels = Crossed.of(labels, target.columns)

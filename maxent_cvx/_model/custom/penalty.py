@@ -13,7 +13,7 @@ from scipy import sparse
 
 from ..._base.inputs import Array
 from ..distortions import Distortion
-from ..form import Block
+from ..blocks import Block
 from .program import SOLVED, ConeProgram, Point
 from .scaling import standardised
 from .stated import StatedDistortion
@@ -217,9 +217,9 @@ def _largest_share(holds: Callable[[float], bool], highest: int) -> float:
 
 def _epigraph(distortion: Distortion, typical: Array) -> _Epigraph:
     exponents = np.round(np.log(typical) / math.log(_UNIT_STEP)).clip(-120, 120)
-    stated = distortion.stated(typical.size)
-    assert isinstance(stated, StatedDistortion)
-    return (_compiled.__wrapped__ if stated.parameters() else _compiled)(stated, tuple(exponents))
+    assert isinstance(distortion, StatedDistortion)
+    compiled = _compiled.__wrapped__ if distortion.parameters() else _compiled
+    return compiled(distortion, tuple(exponents))
 
 
 @lru_cache(maxsize=64)

@@ -12,11 +12,11 @@ from cvxpy.atoms.atom import Atom
 
 from ..._base.inputs import Array
 from ..cones import solve_tightly, substituted, with_own_constants
-from ..distortions import Distortion
+from ..distortions import Distortion, FixedDistortion
 from .scaling import standardised
 
 
-class StatedDistortion(Distortion):
+class StatedDistortion(FixedDistortion):
     """The CVXPY expression that ``given`` returned for m residuals."""
 
     def __init__(self, given: Distortion, m: int) -> None:
@@ -24,9 +24,6 @@ class StatedDistortion(Distortion):
         self._expression = given.expression(self._r)
         if isinstance(self._expression, cp.Expression):
             self._expression = with_own_constants(self._expression)
-
-    def stated(self, m: int) -> Distortion:
-        return self
 
     def parameters(self) -> list[Any]:
         """The CVXPY parameters in it, whose values are read at each solve."""

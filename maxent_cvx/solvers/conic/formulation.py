@@ -10,8 +10,9 @@ import numpy as np
 
 from ..._base.inputs import Array
 from ..._model.form import Form
-from .rules import Rules
+from .user_constraints import UserConstraints
 
+# Measured: at these sizes a conic solve takes about a minute.
 MOST_OUTCOMES = 200_000
 MOST_ENTRIES = 20_000_000
 # The solvers factorise a matrix of this order, which is usually dense even if A is not.
@@ -19,20 +20,20 @@ MOST_ROWS = 5_000
 
 
 class Answer(NamedTuple):
-    """A solver's own weights and duals. ``pull`` is the extra constraints' term in the exponent."""
+    """A solver's own weights and duals. ``exponent`` is the extra constraints' term s."""
 
     weights: Array
     y: Array
-    pull: Array | None
+    exponent: Array | None
 
 
 def check_size(form: Form) -> None:
     """Refuse a problem that a conic solver would take minutes and gigabytes over."""
-    matrix = form.matrix
+    A = form.A
     for size, most, what in (
-        (matrix.k, MOST_OUTCOMES, "outcomes"),
-        (matrix.entries, MOST_ENTRIES, "entries of A"),
-        (matrix.m if matrix.k > MOST_ROWS else 0, MOST_ROWS, "rows"),
+        (A.k, MOST_OUTCOMES, "outcomes"),
+        (A.entries, MOST_ENTRIES, "entries of A"),
+        (A.m if A.k > MOST_ROWS else 0, MOST_ROWS, "rows"),
     ):
         if size > most:
             raise ValueError(
@@ -54,13 +55,14 @@ class Formulation:
         cost: cp.Expression,
         constraints: Sequence[cp.Constraint],
         multipliers: Callable[[], Array],
-        rules: Rules,
+        user: UserConstraints,
         scale: float = 1.0,
     ) -> None:
         self.w, self.constraints, self.multipliers = w, list(constraints), multipliers
+        self._signed = bool(user.objective.region.signed)
         # Extra constraints act on a copy of w, so that one dual holds their whole effect.
-        self._link = [scale * (w - rules.v) == 0] if rules.by_name else []
-        everything = self.constraints + self._link + rules.constraints
+        self._link = [scale * (w - user.v) == 0] if user.by_name else []
+        everything = self.constraints + self._link + user.constraints
         self.problem = cp.Problem(cp.Minimize(cost), everything)
 
     def answer(self) -> Answer | None:
@@ -68,7 +70,7 @@ class Formulation:
         weights = self.w.value
         if weights is None or any(c.dual_value is None for c in self.constraints + self._link):
             return None
-        pull = self._link[0].dual_value if self._link else None
-        answer = Answer(np.maximum(weights, 0), self.multipliers(), pull)
+        exponent = self._link[0].dual_value if self._link else None
+        answer = Answer(weights if self._signed else np.maximum(weights, 0), self.multipliers(), exponent)
         finite = all(np.isfinite(part).all() for part in answer if part is not None)
         return answer if finite and answer.weights.any() else None

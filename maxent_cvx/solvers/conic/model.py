@@ -9,15 +9,16 @@ import cvxpy as cp
 import numpy as np
 
 from ..._base.inputs import Array, positive_number
-from ..._model.cones import BlockModel, block_model, bounded
+from .blocks import BlockModel, block_model, bounded
 from ..._model.distortions import Norm
-from ..._model.form import Block, Form
+from ..._model.blocks import Block
+from ..._model.form import Form
 from ..._results.solution import Solution
 from ..._verify.certificate import DEFAULT_TOL, UNPOLISHED_TOL
 from ...errors import ConvergenceError
 from . import route
 from .formulation import Formulation, check_size
-from .rules import Rules
+from .user_constraints import UserConstraints
 
 
 class CvxpyModel:
@@ -48,29 +49,26 @@ class CvxpyModel:
                 "The elastic form is for constraints softened with .soft(mx.Norm(1), sigma=...), "
                 "and this problem has none."
             )
-        self.w = w = cp.Variable(form.matrix.k, name="w")
-        A, blocks = form.matrix.columns(slice(None)), {}
-        # Rows of extreme size are stored in other units; the textbook has the user's.
-        unit = np.broadcast_to(form.unit, form.lo.shape)
+        self.w = w = cp.Variable(form.A.k, name="w")
+        A, blocks = form.A.to_matrix(), {}
         for block in form.blocks:
-            rows = block.rows
-            lo, hi = form.lo[rows] / unit[rows], form.hi[rows] / unit[rows]
-            moments = (A[rows] if np.ndim(form.unit) == 0 else A[rows] / unit[rows, None]) @ w
+            moments, lo, hi = A[block.rows] @ w, form.lo[block.rows], form.hi[block.rows]
             if elastic and _is_soft_l1(block):
                 blocks[block.name] = _elastic(block, moments, lo, hi)
             else:
                 blocks[block.name] = block_model(block, moments, lo, hi)
-        cost, bounds = form.divergence.model(w, None)
+        cost, bounds = form.objective.model(w, None)
         cost = sum((b.cost for b in blocks.values() if isinstance(b.cost, cp.Expression)), cost)
         stated = [one for b in blocks.values() for one in (b.rows, *b.others)]
 
         def multipliers() -> Array:
-            return np.concatenate([[], *(b.multiplier for b in blocks.values())]) / unit
+            return np.concatenate([[], *(b.multiplier for b in blocks.values())])
 
-        self._form, rules = form, Rules(form.extras, w.size, rescale=False)
-        self._model = Formulation(w, cost, [cp.sum(w) == 1, *bounds, *stated], multipliers, rules)
+        self._form, user = form, UserConstraints(form.extras, form.objective, rescale=False)
+        total = [cp.sum(w) == 1] * form.objective.fixed_mass
+        self._model = Formulation(w, cost, [*total, *bounds, *stated], multipliers, user)
         self.problem = self._model.problem
-        extras = {n: c[0] if len(c) == 1 else c for n, c in rules.by_name.items()}
+        extras = {n: c[0] if len(c) == 1 else c for n, c in user.by_name.items()}
         self.constraints = MappingProxyType({n: b.rows for n, b in blocks.items()} | extras)
         self.residuals = MappingProxyType(
             {name: b.residual for name, b in blocks.items() if b.residual is not None}
@@ -125,7 +123,7 @@ def _elastic(block: Block, moments: Any, lo: Array, hi: Array) -> BlockModel:
     # On a one-sided row the other variable is the free slack.
     lo, hi = np.where(has_lower, lo, hi), np.where(has_upper, hi, lo)
     model = bounded(moments - r + s, lo, hi)
-    price = block.sigma * block.distortion.row_weights
-    model.cost = (price * has_upper) @ r + (price * has_lower) @ s
+    slope = block.sigma * block.distortion.row_weights
+    model.cost = (slope * has_upper) @ r + (slope * has_lower) @ s
     model.residual = (r, s)
     return model

@@ -18,9 +18,10 @@ from ..._model.form import Form
 from ..._results.solution import Solution, solution
 from ..._verify import farkas
 from ..._verify.certificate import DEFAULT_TOL, Certificate
-from ..._verify.verifier import Verdict, certify
+from ..._verify.verdict import Verdict
+from ..._verify.verifier import certify
 from ...errors import ConvergenceError, InfeasibleError
-from .. import dual
+from .. import driver
 from ..audit import AGREEMENT
 from ..failures import unverified
 from . import extras
@@ -29,6 +30,8 @@ from .formulation import Answer
 
 # If polishing moves the weights further than this in l1, it has done the solving.
 MOST_POLISH = 1e-2
+# A miss of ten times a conic solver's default accuracy may be one that no weights can avoid.
+_SUSPECT_MISS = 1e-7
 # The powers of k by which to multiply the weights: a solver that breaks down tries the next.
 _POWERS = {"CLARABEL": (0.0, 0.5), "ECOS": (0.3, 1.0, 0.6), "SCS": (0.65,)}
 
@@ -54,7 +57,7 @@ def raw_answer(
     for power in _POWERS[solver]:
         begun = time.perf_counter()
         model = conditioned(form, solver, power)
-        settings = _settings(solver, form.matrix.k, polish) | options
+        settings = _settings(solver, form.A.k, polish) | options
         stated = time.perf_counter()
         status, iterations = solve_quietly(model.problem, solver, settings)
         deadline.check(iterations=iterations)
@@ -114,7 +117,8 @@ def concluded(
             details=details,
         )
     if exact is not None:
-        details = details | {"distance": float(np.abs(exact.weights - answer.weights).sum())}
+        distance = np.abs(exact.weights - answer.weights).sum() / exact.verdict.mass
+        details = details | {"distance": float(distance)}
         if polish:
             return _credited(exact, solver, details)
     try:
@@ -122,8 +126,7 @@ def concluded(
     except ConvergenceError as error:
         deadline.check()
         raise (form.extras and extras.clash(form)) or error from None
-    # A miss that tol allows may still be one that no weights can avoid.
-    if form.extras and result.certificate.feasibility > 1e-7 and (proof := extras.clash(form)):
+    if form.extras and result.certificate.feasibility > _SUSPECT_MISS and (proof := extras.clash(form)):
         raise proof
     return result
 
@@ -132,11 +135,11 @@ def _exact(form: Form, answer: Answer | None, tol: float) -> Solution | None:
     """Newton's solution from the solver's y. It proves infeasible and boundary targets too."""
     rows, start = replace(form, extras={}), None if answer is None else answer.y
     with suppress(ConvergenceError):
-        if answer is not None and answer.pull is not None:
+        if answer is not None and answer.exponent is not None:
             # Any clash among the rows is worded below, without the extra one.
             with suppress(InfeasibleError):
-                return dual.solve(extras.charged(form, answer.pull), tol, np.append(answer.y, 1))
-        found = dual.solve(rows, tol, start)
+                return driver.solve(extras.with_cost(form, answer), tol, np.append(answer.y, 1))
+        found = driver.solve(rows, tol, start)
         return None if form.extras else found
     deadline.check()
     return None
@@ -151,7 +154,7 @@ def _credited(exact: Solution, solver: str, details: dict[str, Any]) -> Solution
         "solution in l1, so this answer is the work of Newton's method."
     )
     form = replace(exact.form, notes=(*exact.form.notes, note))
-    return replace(exact, form=form, details={**exact.details, solver: details})
+    return replace(exact, verdict=exact.verdict._replace(form=form), details={**exact.details, solver: details})
 
 
 def _unpolished(
@@ -164,9 +167,9 @@ def _unpolished(
 ) -> Solution:
     """The solver's own answer, if it holds."""
     rays = _rays(form, exact)
-    support = farkas.on_face(form, rays).divergence.support
-    weights = answer.weights if support is None else answer.weights * support
-    answer = answer._replace(weights=weights / (weights.sum() or 1))
+    region = farkas.on_face(form, rays).objective.region
+    weights = np.where(region.movable, answer.weights, region.lower)
+    answer = answer._replace(weights=weights / (weights.sum() or 1) if region.fixed_mass else weights)
     verdict = verdict_on(form, answer, tol, rays)
     if not verdict.ok:
         raise unverified(solver, verdict, details)
@@ -180,7 +183,7 @@ def _unpolished(
             f"{doubt:.2g} from the solution in l1, as happens when constraints are nearly "
             "dependent. Use the default solver, or pass tighter options to this one.",
             answer.weights,
-            answer.y * form.unit,
+            answer.y,
             verdict.certificate,
             details,
         )
@@ -189,7 +192,7 @@ def _unpolished(
 
 def _rays(form: Form, exact: Solution | None) -> tuple[Array, ...]:
     """The rays by which Newton's method proved a boundary target to empty some outcomes."""
-    return () if exact is None else tuple(ray[: form.lo.size] for ray in exact.rays)
+    return () if exact is None else tuple(ray[: form.lo.size] for ray in exact.verdict.rays)
 
 
 def verdict_on(form: Form, answer: Answer, tol: float, rays: tuple[Array, ...]) -> Verdict:
@@ -206,5 +209,5 @@ def audit_with_extras(form: Form, weights: Array, y: Array | None, tol: float) -
     rays: tuple[Array, ...] = ()
     with suppress(InfeasibleError):
         rays = _rays(form, _exact(form, found, DEFAULT_TOL))
-    given = Answer(weights, found.y if y is None else y, found.pull)
+    given = Answer(weights, found.y if y is None else y, found.exponent)
     return verdict_on(form, given, tol, rays).certificate

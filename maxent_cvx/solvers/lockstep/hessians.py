@@ -12,9 +12,11 @@ import numpy as np
 
 from ..._base.inputs import Array
 from ..._linalg import curvature
-from ..newton import LEAST_DAMPING
+from ..damped import LEAST_DAMPING
 
 Inverse = Callable[[Array], Array]
+# Measured: below either of these, LAPACK on each matrix is the faster.
+_LEAST_UNKNOWNS, _LEAST_PROBLEMS = 1000, 32
 
 
 class Covariances(ABC):
@@ -78,7 +80,7 @@ def _inverse(matrices: Array, diagonal: Array) -> Inverse:
     a row at a time across the batch is several times faster.
     """
     m, _, n = matrices.shape
-    if n * m < 1000 or n < 32:
+    if n * m < _LEAST_UNKNOWNS or n < _LEAST_PROBLEMS:
         total = curvature.plus(matrices.T, diagonal.T)
         return lambda v: batch_last(curvature.solve(total, v.T, 0.0))
     # The pivots D and the rows of D U, then the rows of U, whose diagonal is one.

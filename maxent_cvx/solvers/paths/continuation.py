@@ -14,9 +14,9 @@ from ..._base.inputs import Array
 from ..._base.threads import serial_blas
 from ..._base.watch import Watch
 from ..._model.distortions import Norm
-from ..._model.form import Block, Form
+from ..._model.blocks import Block
+from ..._model.form import Form
 from ..._results.multipliers import misses
-from ..._results.penalties import with_sigma
 from ..._results.solution import Solution
 from ...errors import ConvergenceError
 from . import corrector
@@ -26,6 +26,7 @@ Solve = Callable[[Form, Array | None], Solution]
 
 # Solved points this close, in standard deviations of A'y, can be interpolated between.
 _NEAR = 1.5
+# Past this degree, a polynomial magnifies the error in its points more than it gains.
 _MOST_POINTS_EXTRAPOLATED = 7
 
 
@@ -38,9 +39,8 @@ def follow(form: Form, block: Block, sigmas: Array, solve: Solve, watch: Watch) 
         watch.advance()
 
     def solve_at(i: int, start: Array | None) -> None:
-        tuned, y = with_sigma(form, block, sigmas[i]), None if start is None else start / form.unit
         try:
-            keep(i, solve(tuned, y))
+            keep(i, solve(form.with_sigma(block, sigmas[i]), start))
         except ConvergenceError as error:
             if start is None or deadline.remaining() < 0:
                 error.add_note(f"The path had reached sigma = {sigmas[i]:g}.")
@@ -79,19 +79,17 @@ def follow(form: Form, block: Block, sigmas: Array, solve: Solve, watch: Watch) 
 def _past_threshold(top: Solution, block: Block, sigmas: Array) -> list[Solution]:
     """Certify a solution with zero distortion for lower sigmas, from the highest down."""
     norm = block.distortion
-    if not isinstance(norm, Norm) or misses(top)[block.rows].any():
+    if not isinstance(norm, Norm) or misses(top.verdict)[block.rows].any():
         return []
     sigmas = sigmas[sigmas >= norm.dual_norm(top.y[block.rows])][::-1]
-    y = np.tile(top.y / top.form.unit, (sigmas.size, 1))
+    y = np.tile(top.y, (sigmas.size, 1))
     found = certified(top, block, sigmas, [top.weights] * sigmas.size, y, 0)
     return [one for one in takewhile(bool, found) if one]
 
 
 def _distance(first: Solution, second: Solution) -> float:
     """The root of the relative entropies of two solutions from each other, added."""
-    centres = first.form.matrix.centre - second.form.matrix.centre
-    moved = centres + first.row_means - second.row_means
-    return math.sqrt(abs((first.y - second.y) / first.form.unit @ moved))
+    return math.sqrt(abs((first.y - second.y) @ (first.verdict.moments - second.verdict.moments)))
 
 
 def _extrapolated(sigma: float, sigmas: Array, earlier: list[Solution]) -> Array:
@@ -99,7 +97,7 @@ def _extrapolated(sigma: float, sigmas: Array, earlier: list[Solution]) -> Array
 
     Penalty are added only while they shrink, so a kink in the path lowers the degree.
     """
-    scale, y = earlier[0].row_scales / earlier[0].form.unit, np.array([one.y for one in earlier])
+    scale, y = earlier[0].verdict.scale, np.array([one.y for one in earlier])
     # Measuring the nodes from the target keeps their products in range.
     nodes = np.array([sigmas / sigma, sigma / sigmas]) - 1
     with np.errstate(all="ignore"):

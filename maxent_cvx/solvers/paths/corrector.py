@@ -1,38 +1,89 @@
 """Fill in the sigmas between solved ones, with every sweep over A shared among them.
 
-Means and Hessians are taken at a few knots and interpolated. Full steps then correct all the
+Means and Hessians are taken at a few knots and interpolated. Chord steps then correct all the
 points together. A point that does not settle is left to the safeguarded solver.
 """
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
-from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..._base import deadline
-from ..._base.inputs import Array
+from ..._base.inputs import Array, Mask
 from ..._linalg import curvature, sweep
-from ..._model.form import Block, Form
-from ..._model.objectives import RelativeEntropy, Tilt
+from ..._model.blocks import Block, outside
+from ..._model.form import Form
 from ..._results.solution import Solution
-from ..newton import damping_metric, least_damping
-from ..step import Step
+from ..damped import damping_metric, least_damping
+from ..newton import State, Step, iterate
+from ..subproblem import Minimiser
 from .members import can_batch, certified, steps
 
-# The distance between knots, in standard deviations of the scores A'y.
+# The distance between knots, in standard deviations of the scores A'y. An interpolated Hessian is
+# then good to about a hundredth, so each chord step gains two digits.
 _KNOT_SPACING = 0.25
+# A point whose decrement shrinks less than this gets a Hessian of its own.
+_SLOWEST_RATE = 0.05
+# At that rate, this many rounds would gain fifteen digits.
 _MOST_ROUNDS = 12
-_MOST_HESSIAN_ENTRIES = 2**23
-_MOST_ROWS = 400
-# From this many outcomes, a first correction in single precision pays for itself.
-_MANY_OUTCOMES = 2000
-# The weights of one tile, for all points, fit in cache.
-_TILE_ENTRIES = 2**16
+# All the Hessians together take at most 64 MB, and each is quick to factor.
+_MOST_HESSIAN_ENTRIES, _MOST_ROWS = 2**23, 400
+# Measured: from this many outcomes, a first correction in single precision pays for itself. This
+# damping, a thousand times its rounding, keeps it from moving y far along redundant rows.
+_MANY_OUTCOMES, _SINGLE_DAMPING = 2000, 1e-4
+# The relative error of the dual's value, with room for scores that are not centred.
+_VALUE_ROUNDING = 1e-11
+
+
+class _Tilts(NamedTuple):
+    """For each point, the dual's value, the moments, and the weights up to a factor."""
+
+    value: Array
+    moments: Array
+    raw: Array
+
+
+class _Chord:
+    """The `Dual` and the `StepRule` of many sigmas: Newton's method with Hessians that are kept."""
+
+    def __init__(self, form: Form, block: Block, sigmas: Array, hessians: Array) -> None:
+        self.form, self.block, self.sigmas, self.hessians = form, block, sigmas, hessians
+        self.previous = np.full(sigmas.size, np.inf)
+
+    def tilts(self, y: Array, guess: Array) -> _Tilts:
+        # Separate arrays, so that a solution keeps only its own weights alive.
+        raw = np.fromiter((np.empty(self.form.A.k) for _ in y), object, len(y))
+        return _Tilts(*self.form.objective.tilts(self.form.A, y, guess, list(raw)), raw)
+
+    def along(self, state: State, move: Array, members: Mask | None) -> tuple[_Tilts, Array]:
+        at = state if members is None else state.only(members)
+        # The weights that are left behind are dropped before the next are made.
+        state.tilt.raw[:] = at.tilt.raw[:] = None
+        tilts = self.tilts(at.y + move, at.tilt.value - np.vecdot(at.tilt.moments, move))
+        return tilts, tilts.value - at.tilt.value
+
+    def rounding(self, state: State, slope: Array, excess: Array) -> Array:
+        return np.asarray(_VALUE_ROUNDING * (1 + np.abs(state.tilt.value)))
+
+    def propose(self, state: State) -> Step:
+        value, moments, _ = state.tilt
+        step = steps(self.form, self.block, self.sigmas, self.hessians, state.y, np.nan_to_num(moments))
+        gain = np.abs(np.vecdot(step.direction, step.fall))
+        usable = np.isfinite(value + moments.sum(axis=1)) & step.solved
+        return Step(step.direction, gain, np.where(usable, np.sqrt(gain), np.inf), np.ones(len(gain)))
+
+    def taken(self, before: State, length: Array, after: State) -> None:
+        for i in np.flatnonzero(before.step.error > _SLOWEST_RATE * self.previous):
+            self.hessians[i] = _local(self.form, after.y[i]).hessian
+        self.previous = before.step.error
+
+    def keep(self, members: Mask) -> None:
+        self.sigmas, self.hessians = self.sigmas[members], self.hessians[members]
+        self.previous = self.previous[members]
 
 
 class _Local(NamedTuple):
@@ -46,10 +97,10 @@ class _Local(NamedTuple):
 
 def can_correct(form: Form, block: Block, points: int) -> bool:
     """Whether the Hessians are small, and change smoothly enough to be interpolated."""
-    matrix = form.matrix
-    small = matrix.m <= _MOST_ROWS and points * matrix.m**2 <= _MOST_HESSIAN_ENTRIES
-    smooth = type(form.divergence) is RelativeEntropy
-    return small and smooth and matrix.in_memory and can_batch(form, block)
+    m = form.A.m
+    small = m <= _MOST_ROWS and points * m**2 <= _MOST_HESSIAN_ENTRIES
+    shared = form.objective.batches and form.A.shares_sweeps and form.unit is None
+    return small and shared and can_batch(form, block)
 
 
 def fill(
@@ -57,9 +108,9 @@ def fill(
 ) -> Iterator[tuple[int, Solution]]:
     """Yield certified solutions by position. The first and the last must be solved already."""
     first = solved[0]
-    form, tol = first.form, first.certificate.tol
+    form, tol = first.verdict.centred(), first.certificate.tol
     live = np.array([i for i in range(sigmas.size) if i not in solved])
-    knots = {i: _local(form, one.y / form.unit) for i, one in solved.items()}
+    knots = {i: _local(form, one.y) for i, one in solved.items()}
     places = sorted(knots)
     y = np.array([np.interp(sigmas[live], sigmas[places], row) for row in
                   np.transpose([knots[i].y for i in places])]).T  # fmt: skip
@@ -69,43 +120,32 @@ def fill(
         knots |= {int(live[i]): _local(form, guess.y[i]) for i in chosen}
         guess = _predicted(step_all, knots, live, guess.y)
     y, value, _, hessian = guess
-    if form.matrix.k > _MANY_OUTCOMES and form.matrix.can_centre:
-        # Single precision is three times as fast, and good enough for the first correction. More
-        # damping keeps its rounding from moving y far along redundant rows.
-        mean = _shared_sweep(form, y, value, [], np.float32)[1]
-        damped = curvature.plus(hessian, 1e-4 * curvature.diagonal(hessian))
-        y = y + step_all(damped, y, np.where(np.isfinite(mean), mean, guess.mean)).direction
-    before = np.full(live.size, np.inf)
+    if form.A.k > _MANY_OUTCOMES and np.all(form.A.movable):
+        moments = form.objective.tilts(form.A, y.astype(np.float32), value)[1]
+        damped = curvature.plus(hessian, _SINGLE_DAMPING * curvature.diagonal(hessian))
+        y = y + step_all(damped, y, np.where(np.isfinite(moments), moments, guess.mean)).direction
+    chord = _Chord(form, block, sigmas[live], hessian)
+    state = State(y, chord.tilts(y, value))
     for rounds in range(_MOST_ROUNDS):
-        tilts = _tilts(form, y, value)
-        value, mean = np.array([t.value for t in tilts]), np.array([t.mean for t in tilts])
-        step = steps(form, block, sigmas[live], hessian, y, np.nan_to_num(mean))
-        decrement = np.sqrt(np.abs(np.vecdot(step.direction, step.fall)))
-        decrement[~np.isfinite(value + mean.sum(axis=1))] = np.inf
-        if (done := (decrement <= tol / 2) & step.settled).any():
-            weights = [tilt.weights for tilt in compress(tilts, done)]
-            found = certified(first, block, sigmas[live[done]], weights, y[done], rounds)
+        if not iterate(chord, chord, state, lambda state: state.step is not None):
+            return
+        if (done := state.step.error <= tol / 2).any():
+            weights = [np.divide(raw, raw.sum(), out=raw) for raw in state.tilt.raw[done]]
+            found = certified(first, block, sigmas[live[done]], weights, state.y[done], rounds)
             yield from ((int(i), one) for i, one in zip(live[done], found, strict=True) if one)
-        # The weights of the points that go on are dropped before the next are made.
-        del tilts
-        going = ~done & (decrement < np.minimum(before, 1))
-        if not going.any():
+        if not (going := ~done & (state.step.error < np.minimum(chord.previous, 1))).any():
             return
         deadline.check()
-        value = (value - np.vecdot(mean, step.direction))[going]
-        y, live, hessian = (y + step.direction)[going], live[going], hessian[going]
-        slow, before = (decrement > 0.05 * before)[going], decrement[going]
-        for i in np.flatnonzero(slow):
-            hessian[i] = _local(form, y[i]).hessian
+        live, state = live[going], state.only(going)
+        chord.keep(going)
 
 
 def _local(form: Form, y: Array) -> _Local:
-    tilt, matrix = form.divergence.tilt(form.matrix, y, sweep.FULL), form.matrix
-    metric = damping_metric(
-        tilt.second, *form.room(tilt.mean), matrix.centre + tilt.mean, matrix.rounding
-    )
-    ridge = least_damping(matrix.rounding) * metric
-    return _Local(y, tilt.value, tilt.mean, curvature.plus(tilt.hessian, ridge))
+    A, tilt = form.A, form.objective.tilt(form.A, y, sweep.FULL)
+    miss = outside(*form.room(tilt.moments))
+    metric = damping_metric(tilt.second, miss, A.centre + tilt.moments, A.rounding)
+    ridge = least_damping(A.rounding) * metric
+    return _Local(y, tilt.value, tilt.moments, curvature.plus(tilt.hessian, ridge))
 
 
 def _interpolated(knots: Mapping[int, _Local], live: Any, y: Array) -> _Local:
@@ -127,7 +167,7 @@ def _interpolated(knots: Mapping[int, _Local], live: Any, y: Array) -> _Local:
 
 
 def _predicted(
-    step_all: Callable[..., Step], knots: Mapping[int, _Local], live: Any, y: Array
+    step_all: Callable[..., Minimiser], knots: Mapping[int, _Local], live: Any, y: Array
 ) -> _Local:
     """Solve the quadratic model that the knots give near each y."""
     near = _interpolated(knots, live, y)
@@ -151,44 +191,3 @@ def _new_knots(knots: Mapping[int, _Local], live: Any, guess: _Local) -> list[in
             walked = 0.0
         walked += length
     return chosen
-
-
-def _tilts(form: Form, y: Array, guess: Array) -> list[Tilt]:
-    """The tilt at each y, given a guess at its value that keeps the exponentials in range."""
-    raws = [np.empty(form.matrix.k) for _ in y]
-    masses, means = _shared_sweep(form, y, guess, raws, np.float64)
-    values = (guess + np.log(masses)).tolist()
-    return [
-        Tilt(value, mean, value, partial(np.divide, raw, mass, out=raw))
-        for value, mean, raw, mass in zip(values, means, raws, masses, strict=True)
-    ]
-
-
-def _shared_sweep(
-    form: Form, y: Array, value: Array, outs: list[Array], dtype: Any
-) -> tuple[Array, Array]:
-    """The mass and the moments of each ``q exp(-A'y - value)``, which is left in ``outs``."""
-    assert isinstance(form.divergence, RelativeEntropy)
-    log_prior = form.divergence.log_prior
-    shift = value + (math.log(form.matrix.k) if log_prior is None else 0.0)
-    sums: Array = form.matrix.reduce(
-        _sums, np.add, log_prior, *outs, y=y.astype(dtype), shift=shift.astype(dtype)
-    )
-    return sums[:, 0], sums[:, 1:] / sums[:, :1]
-
-
-def _sums(block: Any, log_prior: Any, *outs: Array, y: Array, shift: Array) -> Array:
-    total, width = np.zeros((len(y), len(y.T) + 1)), max(_TILE_ENTRIES // len(y), 512)
-    for start in range(0, block.shape[1], width):
-        span = slice(start, start + width)
-        tile = block[:, span].astype(y.dtype, copy=False)
-        raw = -y @ tile
-        if log_prior is not None:
-            raw += log_prior[span].astype(y.dtype, copy=False)
-        raw -= shift[:, None]
-        np.exp(raw, out=raw)
-        total[:, 0] += raw.sum(axis=1)
-        total[:, 1:] += raw @ tile.T
-        for out, row in zip(outs, raw, strict=False):
-            out[span] = row
-    return total

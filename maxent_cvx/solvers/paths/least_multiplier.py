@@ -9,18 +9,23 @@ import cvxpy as cp
 import numpy as np
 
 from ..._base.inputs import Array
-from ..._model.cones import QUIET_DENOMINATOR, solve_tightly
+from ..._model.cones import solve_tightly
 from ..._model.custom.norm import CustomNorm
-from ..._model.distortions import Norm
-from ..._model.form import Block
+from ..._model.distortions import QUIET_DENOMINATOR, Norm
+from ..._model.blocks import Block
+from ..._model.objectives.base import Leeway
 from ..._model.projections import dual_exponent
-from ..._results.multipliers import Dependence, Leeway, misses, sides
-from ..._results.penalties import NoThresholdError
-from ..._results.solution import Solution
-from ...errors import ConvergenceError
+from ..._results.multipliers import Dependence, misses, sides
+from ..._verify.verdict import Verdict
+from ...errors import ConvergenceError, NoThresholdError
 
-_MOST_ROUNDS = 60
-_CUTS_PER_ROUND = 50
+# Cutting planes: each round adds the most broken limits, and these bound the program at 3,000.
+_MOST_ROUNDS, _CUTS_PER_ROUND = 60, 50
+# A limit is broken from this share of the scores' size: a thousand times Clarabel's accuracy.
+_BROKEN = 1e-10
+# The solver's error is relative to the last norm. After a fall to the first share it solves again,
+# and after a fall to the second that must succeed. The scores' unit falls at most to the third.
+_STEEP_FALL, _VERY_STEEP_FALL, _LEAST_UNIT = 0.1, 1e-4, 1e-3
 # Two figures of a solution that agree this closely are taken to be tied.
 _TIED = 1e-7
 # Multipliers that fall to this share of their first size have fallen to zero.
@@ -28,52 +33,51 @@ _VANISHED = 1e-8
 
 
 def least_multiplier(
-    solution: Solution, rows: slice, norm: Norm | CustomNorm, moves: Dependence, room: Leeway
+    verdict: Verdict, rows: slice, norm: Norm | CustomNorm, moves: Dependence, room: Leeway
 ) -> Array:
-    """Move y, in the form's units, as far as lowers the dual norm of some rows, and give those.
+    """Move y as far as lowers the dual norm of some rows, and give those.
 
     An outcome at a bound limits the move. Such limits are added as they are found to be broken,
     so the program stays small however many outcomes there are.
     """
-    matrix, start = solution.form.matrix, solution.y / solution.form.unit
-    offset, first = matrix.centre - moves.mean, np.abs(start) * moves.spread
+    A, start = verdict.centred().A, verdict.y
+    offset, first = A.centre - moves.mean, np.abs(start) * moves.spread
     y, cuts = start, np.zeros(0, dtype=np.intp)
     before = size = float(norm.dual_norm(y[rows]))
     for _ in range(_MOST_ROUNDS):
-        pull = max(
-            np.abs(y * moves.spread)[moves.basis.any(axis=1)].max(), 1e-3 * first[rows].max()
+        tilt = max(
+            np.abs(y * moves.spread)[moves.basis.any(axis=1)].max(), _LEAST_UNIT * first[rows].max()
         )
-        directions = _conditioned(moves, pull, rows, size * norm.row_weights)
+        directions = _conditioned(moves, tilt, rows, size * norm.row_weights)
         t, shift = cp.Variable(directions.shape[1]), cp.Variable()
         trial = y + directions @ t
-        constraints = _row_conditions(solution, trial, moves, pull)
+        constraints = _row_conditions(verdict, trial, moves, tilt)
         # Scores are measured from the pinned outcomes, if any, whose scores cannot move.
-        constraints += [shift == 0] * bool(room.pinned.any())
+        constraints += [shift == 0] * bool(room.pinned.any() or not verdict.face.fixed_mass)
         if cuts.size:
-            columns = matrix.columns(cuts).T @ np.eye(y.size) + offset
-            moved = columns @ (trial - start) / pull + shift
+            columns = A.to_matrix(cuts).T @ np.eye(y.size) + offset
+            moved = columns @ (trial - start) / tilt + shift
             for sign, limit in ((1, room.rise[cuts]), (-1, room.fall[cuts])):
                 if (finite := np.flatnonzero(np.isfinite(limit))).size:
-                    constraints.append(sign * moved[finite] <= limit[finite] / pull)
+                    constraints.append(sign * moved[finite] <= limit[finite] / tilt)
         cost = _dual(norm, trial[rows] / size)
         if not solve_tightly(cp.Problem(cp.Minimize(cost), constraints)):
             # A second round only adds digits, unless the first fell very far.
-            if y is not start and size > 1e-4 * before:
+            if y is not start and size > _VERY_STEEP_FALL * before:
                 return y[rows]
             break
         move = trial.value - start
-        scores = matrix.scores(move) + (pull * float(shift.value or 0.0) + move @ offset)
+        scores = A.rmatvec(move) + (tilt * float(shift.value or 0.0) + move @ offset)
         excess = np.where(room.pinned, 0, np.maximum(scores - room.rise, -scores - room.fall))
         excess[cuts] = 0
-        if (broken := np.flatnonzero(excess > 1e-10 * (1 + pull))).size:
+        if (broken := np.flatnonzero(excess > _BROKEN * (1 + tilt))).size:
             cuts = np.append(cuts, broken[np.argsort(-excess[broken])[:_CUTS_PER_ROUND]])
             continue
         y, before = trial.value, size
         size = float(norm.dual_norm(y[rows]))
         if np.abs(y[rows]) @ moves.spread[rows] <= _VANISHED * first[rows].sum():
             return np.zeros_like(y[rows])
-        # The solver's error is relative to the last norm, so a steep fall is solved again.
-        if size > 0.1 * before:
+        if size > _STEEP_FALL * before:
             return y[rows]
     raise ConvergenceError(
         "The rows are redundant, and the search for their least multiplier failed. Drop the "
@@ -81,10 +85,10 @@ def least_multiplier(
     )
 
 
-def _conditioned(moves: Dependence, pull: float, rows: slice, reach: Any) -> Array:
+def _conditioned(moves: Dependence, tilt: float, rows: slice, reach: Any) -> Array:
     """A basis of the moves in which a unit step is small for both the scores and the norm."""
     directions = moves.basis / moves.spread[:, None]
-    effects = np.vstack([moves.basis / pull, (directions[rows].T / reach).T])
+    effects = np.vstack([moves.basis / tilt, (directions[rows].T / reach).T])
     _, values, vectors = np.linalg.svd(effects, full_matrices=False)
     return np.asarray(directions @ vectors.T / values)
 
@@ -96,21 +100,21 @@ def _dual(norm: Norm | CustomNorm, y: Any) -> Any:
     return Norm(dual_exponent(norm.p)).expression(scaled, QUIET_DENOMINATOR)
 
 
-def _row_conditions(solution: Solution, y: Any, moves: Dependence, pull: float) -> list[Any]:
+def _row_conditions(verdict: Verdict, y: Any, moves: Dependence, tilt: float) -> list[Any]:
     """Keep the signs that the bounds ask for, and each norm block's y in its subdifferential."""
-    below, above = sides(solution)
+    below, above = sides(verdict)
     moving, constraints = np.asarray(moves.basis.any(axis=1)), []
     if (signed := np.flatnonzero(moving & (below != above))).size:
         constraints.append(
-            cp.multiply((np.where(above, 1, -1) * moves.spread / pull)[signed], y[signed]) >= 0
+            cp.multiply((np.where(above, 1, -1) * moves.spread / tilt)[signed], y[signed]) >= 0
         )
-    for block in solution.form.blocks:
+    for block in verdict.form.blocks:
         if block.distortion is not None and moving[block.rows].any():
-            constraints += _in_subdifferential(solution, block, y[block.rows])
+            constraints += _in_subdifferential(verdict, block, y[block.rows])
     return constraints
 
 
-def _in_subdifferential(solution: Solution, block: Block, y: Any) -> list[Any]:
+def _in_subdifferential(verdict: Verdict, block: Block, y: Any) -> list[Any]:
     """State (15) by the face of the dual ball that the block's miss picks out."""
     norm = block.distortion
     if not isinstance(norm, Norm):
@@ -118,7 +122,7 @@ def _in_subdifferential(solution: Solution, block: Block, y: Any) -> list[Any]:
             f"the rows depend on those of {block.name!r}, and the multipliers that {norm!r} "
             "allows cannot be listed. Use Norm there, or find the threshold with path()."
         )
-    miss, known = misses(solution)[block.rows], solution.y[block.rows]
+    miss, known = misses(verdict)[block.rows], verdict.y[block.rows]
     length = float(norm.value(miss))
     if block.radius is not None and length < block.radius * (1 - _TIED):
         return [y == known]

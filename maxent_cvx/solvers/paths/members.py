@@ -6,35 +6,35 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from ..._base.inputs import BLOCK_ENTRIES, Array
-from ..._model.form import Block, Form
+from ..._base.inputs import Array
+from ..._model.blocks import Block
+from ..._model.form import Form
 from ..._model.penalty import Penalty
-from ..._results.penalties import with_sigma
 from ..._results.solution import Solution, solution
 from ..._verify.verifier import certify
-from ..step import Step, newton_step
+from ..subproblem import Minimiser, minimise_model
 
 
 def can_batch(form: Form, block: Block) -> bool:
-    """Whether every block's step and charge can be taken for many sigmas at once."""
-    terms = _terms(with_sigma(form, block, 1.0))
-    return terms.batches and not (terms.couplings and form.lo is not form.hi)
+    """Whether every block's step and cost can be taken for many sigmas at once."""
+    penalty = Penalty.of(form.with_sigma(block, 1.0))
+    return penalty.batches and not (penalty.couplings and form.lo is not form.hi)
 
 
-def steps(form: Form, block: Block, sigmas: Array, hessian: Array, y: Array, mean: Array) -> Step:
+def steps(form: Form, block: Block, sigmas: Array, hessian: Array, y: Array, moments: Array) -> Minimiser:
     """Newton's step for each sigma, from its y, given the moments there."""
-    together = _terms(with_sigma(form, block, sigmas[:, None]))
-    direction, fall, _, settled = newton_step(together, hessian, y, *form.room(mean))
-    settled = np.full(len(y), settled)
+    together = Penalty.of(form.with_sigma(block, sigmas[:, None]))
+    direction, fall, _, solved = minimise_model(together, hessian, y, *form.room(moments))
+    solved = np.full(len(y), solved)
     # A batch has no line search for its steps, so the hard ones are taken singly, each from
     # where its neighbour ended, which has nearly the right rows active.
-    for i in np.flatnonzero(~settled & np.isfinite(direction).all(axis=1)):
-        terms = _terms(with_sigma(form, block, sigmas[i]))
+    for i in np.flatnonzero(~solved & np.isfinite(direction).all(axis=1)):
+        penalty = Penalty.of(form.with_sigma(block, sigmas[i]))
         lead = y[i - 1] + direction[i - 1] - y[i] if i else 0 * y[i]
-        alone = newton_step(terms, hessian[i], y[i] + lead, *form.room(mean[i] - hessian[i] @ lead))
-        direction[i], settled[i] = lead + alone.direction, alone.settled
+        alone = minimise_model(penalty, hessian[i], y[i] + lead, *form.room(moments[i] - hessian[i] @ lead))
+        direction[i], solved[i] = lead + alone.direction, alone.solved
         fall[i] = hessian[i] @ direction[i]
-    return Step(direction, fall, settled=settled)
+    return Minimiser(direction, fall, solved=solved)
 
 
 def certified(
@@ -44,22 +44,17 @@ def certified(
 
     The problem, the tolerance and any rays of the boundary are those of ``like``.
     """
-    form, tol, matrix = like.stated, like.certificate.tol, like.form.matrix
-    shared = matrix.in_one_block and form.divergence.batches and can_batch(form, block)
-    count = max(BLOCK_ENTRIES // matrix.entries, 1) if shared else 1
+    form, tol, rays = like.form, like.verdict.tol, like.verdict.rays
+    count = form.A.batch_size if form.objective.batches and can_batch(form, block) else 1
     for start in range(0, sigmas.size, count):
         run = slice(start, start + count)
-        forms = [with_sigma(form, block, sigma) for sigma in sigmas[run]]
+        forms = [form.with_sigma(block, sigma) for sigma in sigmas[run]]
         if count == 1:
-            verdicts = [certify(forms[0], weights[start], y[start], tol, like.rays)]
+            verdicts = [certify(forms[0], weights[start], y[start], tol, rays)]
         else:
-            together = with_sigma(form, block, sigmas[run, None])
-            batch = certify(together, np.array(weights[run]), y[run], tol, like.rays)
+            together = form.with_sigma(block, sigmas[run, None])
+            batch = certify(together, np.array(weights[run]), y[run], tol, rays)
             verdicts = [batch.member(i, own) for i, own in enumerate(forms)]
         yield from (
             solution(v, "NEWTON", {"iterations": steps}) if v.ok else None for v in verdicts
         )
-
-
-def _terms(form: Form) -> Penalty:
-    return Penalty(form.blocks, form.lo, form.hi)

@@ -14,9 +14,10 @@ from ..._base.inputs import Array, as_floats, frozen
 from ..._base.tables import Summarised, Table
 from ..._base.watch import Watch
 from ..._model.distortions import Norm
-from ..._model.form import Block, Form, outside
+from ..._model.blocks import Block, outside
+from ..._model.form import Form
+from ...errors import NoThresholdError
 from ..._results.multipliers import misses
-from ..._results.penalties import NoThresholdError, chosen_block
 from ..._results.solution import Solution
 from .continuation import Solve, follow
 from .threshold import exact_threshold, norm_of
@@ -37,8 +38,8 @@ class Path(Summarised, Sequence[Solution]):
     Examples
     --------
     >>> import maxent_cvx as mx
-    >>> wish = (mx.mean([0, 1]) <= 0.1).soft(mx.Norm(1))
-    >>> path = mx.Problem().subject_to(wish=wish).path([1, 2, 3])
+    >>> low = (mx.mean([0, 1]) <= 0.1).soft(mx.Norm(1))
+    >>> path = mx.Problem().subject_to(low=low).path([1, 2, 3])
     >>> path.distortion.round(4), path.dual_norm.round(4), round(path.threshold, 4)
     (array([0.1689, 0.0192, 0.    ]), array([1.    , 2.    , 2.1972]), 2.1972)
     >>> path[-1].weights.round(4)
@@ -64,12 +65,17 @@ class Path(Summarised, Sequence[Solution]):
     @property
     def sigmas(self) -> Array:
         """The block's sigma at each point."""
-        return _column([chosen_block(one.form, self.block).sigma for one in self])
+        return _column([one.form.block(self.block).sigma for one in self])
 
     @property
     def relative_entropy(self) -> Array:
         """``I(w; q)`` in nats."""
         return _column([one.relative_entropy for one in self])
+
+    @property
+    def divergence(self) -> Array:
+        """The value of the divergence that was minimised."""
+        return _column([one.divergence for one in self])
 
     @property
     def effective_size(self) -> Array:
@@ -83,8 +89,8 @@ class Path(Summarised, Sequence[Solution]):
         assert distortion is not None
         values = []
         for one in self:
-            low, high = one.form.room(one.row_means)
-            rounding = outside(low, high) + misses(one)
+            low, high = one.verdict.room
+            rounding = outside(low, high) + misses(one.verdict)
             values.append(distortion.least((rounding - high)[rows], (rounding - low)[rows]))
         return _column(values)
 
@@ -104,14 +110,15 @@ class Path(Summarised, Sequence[Solution]):
 
     def summary(self) -> Table:
         """Entropy, distortion, dual norm and effective size at each sigma."""
-        columns = ("relative_entropy", "distortion", "dual_norm", "effective_size")
+        first = "relative_entropy" if self._form.objective.is_entropy else "divergence"
+        columns = (first, "distortion", "dual_norm", "effective_size")
         figures = [getattr(self, name).tolist() for name in ("sigmas", *columns)]
         title = f"Path of {self.block!r} under {self._block.distortion!r}"
         return Table(title, ("sigma", *columns), tuple(zip(*figures, strict=True)))
 
     @property
     def _block(self) -> Block:
-        return chosen_block(self._form, self.block)
+        return self._form.block(self.block)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in self.__dict__.items() if name in self.__match_args__}
@@ -139,10 +146,10 @@ def traced(form: Form, block: Block, sigmas: Array, solve: Solve, watch: Watch) 
             "with .soft(mx.Norm(p))."
         )
     rising, places = np.unique(sigmas, return_inverse=True)
-    if form.matrix.in_memory and (size := rising.size * form.matrix.k) > MOST_WEIGHTS:
+    if form.A.in_memory and (size := rising.size * form.A.k) > MOST_WEIGHTS:
         raise ValueError(
             f"A path is limited to {MOST_WEIGHTS:,} weights in all, and {rising.size:,} sigmas of "
-            f"{form.matrix.k:,} outcomes need {8 * size / 1e9:.3g} GB. Pass fewer sigmas, or solve "
+            f"{form.A.k:,} outcomes need {8 * size / 1e9:.3g} GB. Pass fewer sigmas, or solve "
             "them in a loop with start= and keep only what you need."
         )
     solutions = follow(form, block, rising, solve, watch)

@@ -10,13 +10,13 @@ import numpy as np
 
 from ..._base.inputs import Array
 from ..._model.distortions import Huber, Norm, Squared
-from ..._model.form import Block, Form, rows_of
+from ..._model.blocks import Block, rows_of
+from ..._model.form import Form
 from ..._results import multipliers
-from ..._results.penalties import NoThresholdError, with_block
-from ..._results.solution import Solution, Status
+from ..._verify.verdict import Verdict
 from ..._verify.certificate import DEFAULT_TOL
-from ...errors import InfeasibleError
-from .. import dual
+from ...errors import InfeasibleError, NoThresholdError
+from .. import driver
 
 if TYPE_CHECKING:
     from ..._model.custom.norm import CustomNorm
@@ -37,7 +37,7 @@ def norm_of(block: Block) -> Norm | CustomNorm | None:
 
 def exact_threshold(form: Form, block: Block) -> float:
     """The least dual norm over all multipliers of the problem with this block hard."""
-    # A smooth distortion has no slope at zero, so it can balance no pull at all.
+    # A smooth distortion has no slope at zero, so it can balance no multiplier at all.
     smooth = isinstance(block.distortion, Squared | Huber)
     norm = Norm(2) if smooth else norm_of(block)
     if form.extras:
@@ -53,57 +53,56 @@ def exact_threshold(form: Form, block: Block) -> float:
             else f"{block.name!r} has the distortion {block.distortion!r}, which is not a norm. "
             "Use path() to see whether it reaches zero."
         )
-    if form.lo.size > dual.MOST_DENSE_ROWS:
+    if form.lo.size > driver.MOST_DENSE_ROWS:
         raise NoThresholdError(
-            f"it is limited to {dual.MOST_DENSE_ROWS} rows, and this problem has {form.lo.size}. "
+            f"it is limited to {driver.MOST_DENSE_ROWS} rows, and this problem has {form.lo.size}. "
             "The dual norm of the hard solution's y is an upper bound."
         )
-    solution = _hard_solution(form, block)
-    if solution is None:
+    scaled, unit = form.equilibrated()
+    if (verdict := _hard_solution(scaled, block)) is None:
         return math.inf
-    y = _least(solution, block, norm)
-    if _negligible(solution, block, y):
+    y = _least(verdict, block, norm)
+    if _negligible(verdict, block, y):
         return 0.0
-    unit = np.broadcast_to(form.unit, form.lo.shape)[block.rows]
-    return math.inf if smooth else float(norm.dual_norm(y * unit))
+    y = y * np.broadcast_to(unit, form.lo.shape)[block.rows]
+    return math.inf if smooth else float(norm.dual_norm(y))
 
 
-def _hard_solution(form: Form, block: Block) -> Solution | None:
+def _hard_solution(form: Form, block: Block) -> Verdict | None:
     """The solution with the block hard, or None if no finite multiplier gives it."""
-    hard = with_block(form, replace(block, distortion=None, sigma=None, radius=None))
+    hard = form.with_block(replace(block, distortion=None, sigma=None, radius=None))
     try:
-        solution = dual.solve(hard)
+        verdict = driver.solve(hard).verdict
     except InfeasibleError:
-        solution = None
-    if solution is not None and solution.status is Status.OPTIMAL:
-        return solution
-    # The other hard blocks may be at fault: they raise if they clash, and may empty outcomes.
+        verdict = None
+    if verdict is not None and not verdict.rays:
+        return verdict
+    # The other hard blocks may be at fault: they raise if they clash, and may fix weights.
     others = form.hard & ~rows_of([block], form.lo.size)
     if not others.any():
         return None
-    allowed = dual.solve(form.keeping(others)).form.divergence.support
-    if solution is None or allowed is None:
-        return None
-    return solution if (solution.log_weights[allowed] > -np.inf).all() else None
+    allowed = driver.solve(form.keeping(others)).verdict.face.region.movable
+    return verdict if verdict and verdict.face.region.movable[allowed].all() else None
 
 
-def _least(solution: Solution, block: Block, norm: Norm | CustomNorm) -> Array:
-    y = (solution.y / solution.form.unit)[block.rows]
-    if not y.any():
+def _least(verdict: Verdict, block: Block, norm: Norm | CustomNorm) -> Array:
+    if not (y := verdict.y[block.rows]).any():
         return y
-    room = multipliers.leeway(solution)
-    moves = multipliers.dependence(solution, multipliers.loose_rows(solution), room.pinned)
+    with np.errstate(all="ignore"):
+        scores, weights = np.asarray(verdict.scores()), np.asarray(verdict.weights)
+        room = verdict.face.leeway(scores, weights, verdict.tol)
+    moves = multipliers.dependence(verdict, multipliers.loose_rows(verdict), room.pinned)
     if not moves.basis[block.rows].any():
         return y
     from .least_multiplier import least_multiplier
 
-    return least_multiplier(solution, block.rows, norm, moves, room)
+    return least_multiplier(verdict, block.rows, norm, moves, room)
 
 
-def _negligible(solution: Solution, block: Block, y: Array) -> bool:
+def _negligible(verdict: Verdict, block: Block, y: Array) -> bool:
     """Whether the block's multipliers move no weight by more than the solver's own error."""
-    size, form = np.abs(y), solution.form
-    if size @ solution.row_scales[block.rows] > DEFAULT_TOL:
+    if np.abs(y) @ verdict.scale[block.rows] > DEFAULT_TOL * verdict.mass:
         return False
-    least, greatest = form.matrix.extremes(form.divergence.support)
-    return bool(size @ (greatest - least)[block.rows] <= DEFAULT_TOL)
+    least, greatest = verdict.form.A.extremes(verdict.face.support)
+    span = greatest - least if verdict.face.fixed_mass else np.maximum(-least, greatest)
+    return bool(np.abs(y) @ span[block.rows] <= DEFAULT_TOL)

@@ -9,11 +9,14 @@ import cvxpy as cp
 import numpy as np
 from cvxpy.constraints import Equality, Inequality
 
+from ..._model.objectives.base import Objective
+from ..._model.objectives.softmax import LEAST_FLOAT
+
 # A conic solver's absolute tolerance of 1e-8 is a tenth of the certificate's in this unit.
 _TINY_UNIT = 1e-3
 
 
-class Rules:
+class UserConstraints:
     """The constraints on a fresh variable ``v``. ``by_name`` has them as they were written.
 
     With ``rescale``, each comparison in ``constraints`` is divided by how much it varies with the
@@ -21,10 +24,10 @@ class Rules:
     """
 
     def __init__(
-        self, functions: Mapping[str, Callable[[Any], Any]], k: int, *, rescale: bool = True
+        self, functions: Mapping[str, Callable[[Any], Any]], objective: Objective, *, rescale: bool = True
     ) -> None:
-        self.v = cp.Variable(k, name="v")
-        self.by_name = {name: rule(self.v) for name, rule in functions.items()}
+        self.v, self.objective = cp.Variable(objective.k, name="v"), objective
+        self.by_name = {name: stated(self.v) for name, stated in functions.items()}
         self.constraints = [
             self._rescaled(one) if rescale and _is_comparison(one) else one
             for group in self.by_name.values()
@@ -32,13 +35,15 @@ class Rules:
         ]
 
     @property
-    def on_simplex(self) -> list[cp.Constraint]:
-        """The constraints, and that ``v`` is a distribution."""
-        return [*self.constraints, self.v >= 0, cp.sum(self.v) == 1]
+    def on_weights(self) -> list[cp.Constraint]:
+        """The constraints, and that ``v`` has the signs and the total that weights must have."""
+        signs = [self.v >= 0] * (not self.objective.region.signed)
+        return [*self.constraints, *signs, *[cp.sum(self.v) == 1] * self.objective.fixed_mass]
 
     def violation(self) -> float:
         """The largest miss at the value of ``v``, worked out without a solver where possible."""
-        self.v.value = np.maximum(self.v.value, 1e-300)
+        if not self.objective.region.signed:
+            self.v.value = np.maximum(self.v.value, LEAST_FLOAT)
         with np.errstate(all="ignore"):
             misses = [np.max(one.violation()) for one in self.constraints if _is_comparison(one)]
         return float(np.max([0.0, *misses]))
@@ -50,7 +55,7 @@ class Rules:
         probed = miss.tree_copy(at_zero)
         # The probes differ in their sums, so that a constraint on the sum varies too.
         for probe in np.ones(k), *np.random.default_rng(0).uniform(1, 3, (3, k)):
-            self.v.value = probe / k
+            self.v.value = probe / k * self.objective.prior.sum()
             with np.errstate(all="ignore"):
                 values.append(np.asarray(probed.value, dtype=float))
         self.v.value = None

@@ -1,0 +1,302 @@
+"""Any divergence, within any bounds, with a total that is one or free."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..._base.inputs import Array, Mask
+from ..._linalg.operator import Operator
+from ..divergences import ChiSquared, Divergence
+from .base import LOG_LINK, Leeway, Objective, Rebuilt, Tilt, falling_root, merged_logs, weighted_tilt
+from .region import Region
+from .softmax import LEAST_FLOAT
+
+if TYPE_CHECKING:
+    import cvxpy as cp
+
+# A weight this near its bound, in relative terms, is on it: a hundred times the default tol.
+_AT_BOUND = 1e-7
+# Limits on ratios that were multiplied by q and divided again agree to this.
+_SAME_RATIO = 1e-12
+# The distances to a bound's kink that are searched, and the halvings that reach float64's digits.
+_KINK_RANGE, _HALVINGS = 1e12, 60
+
+
+@dataclass(frozen=True, eq=False)
+class Separable(Objective):
+    """``sum(q * phi(w / q))`` over ``lower <= w <= upper``, which lie within phi's domain.
+
+    Bounds wrap any phi: each weight is ``q * ratio(s)``, clipped. Here s is minus the score.
+    """
+
+    divergence: Divergence
+    log_prior: Array
+    lower: Array
+    upper: Array
+    fixed_mass: bool
+
+    is_entropy = False
+
+    @property
+    def k(self) -> int:  # type: ignore[override]
+        return self.log_prior.size
+
+    @property
+    def log_q(self) -> Array:
+        return self.log_prior
+
+    @cached_property
+    def prior(self) -> Array:
+        return np.exp(self.log_prior)
+
+    @cached_property
+    def region(self) -> Region:
+        return Region(self.lower, self.upper, self.fixed_mass)
+
+    @cached_property
+    def support(self) -> Mask | None:
+        allowed = (self.lower != 0) | (self.upper != 0)
+        return None if allowed.all() else allowed
+
+    @cached_property
+    def _domain(self) -> tuple[Array, Array]:
+        return in_weights((self.divergence.lower, self.divergence.upper), self.log_prior)
+
+    @cached_property
+    def _clipped(self) -> bool:
+        """Whether some bound is tighter than the domain."""
+        low, high = self._domain
+        return bool((self.region.movable & ((self.lower > low) | (self.upper < high))).any())
+
+    @property
+    def formula(self) -> str:
+        weights = f"q·{self.divergence!r}.ratio({'−ζ ' * self.fixed_mass}−Aᵀy)"
+        return f"w = clip({weights}, lower, upper)" if self._clipped else f"w = {weights}"
+
+    # Each outcome's share of the problem. A prior of zero has bounds of zero.
+
+    def _unclipped(self, s: Array) -> Array:
+        return np.where(self.prior > 0, self.prior * self.divergence.ratio(s), 0.0)
+
+    def _slopes(self, s: Array, weights: Array) -> Array:
+        return self.prior * self.divergence.curvature(s)
+
+    def _ratios(self, weights: Array) -> Array:
+        ratios = np.divide(weights, self.prior, out=np.ones(self.k), where=self.prior > 0)
+        return np.clip(ratios, self.divergence.lower, self.divergence.upper, out=ratios)
+
+    def _value(self, weights: Array) -> float:
+        return float(self.prior @ self.divergence.value(self._ratios(weights)))
+
+    def _first_zeta(self, s: Array) -> float:
+        """A start for the constant that, taken from s, makes the weights add up to one."""
+        return float(self.prior @ s)
+
+    def _cost(self, w: cp.Expression, kept: Any, scale: float | None) -> cp.Expression:
+        return self.divergence.expression(w, self.prior[kept] * (scale or 1))
+
+    def _weights(self, s: Array) -> tuple[Array, Array]:
+        """The weights, and the rates at which they rise with s."""
+        unclipped = self._unclipped(s)
+        weights = np.minimum(np.maximum(unclipped, self.lower), self.upper)
+        free = (unclipped == weights) & self.region.movable
+        return weights, np.where(free, self._slopes(s, weights), 0.0)
+
+    def _normalised(self, s: Array, zeta: float) -> tuple[float, Array, Array]:
+        """The zeta that gives the right total, searched for from this one, and `_weights`."""
+        if not self.fixed_mass:
+            return 0.0, *self._weights(s)
+        found: list[Array] = []
+
+        def surplus(zeta: float) -> tuple[float, float]:
+            found[:] = self._weights(s - zeta)
+            excess, rate = found[0].sum() - 1, found[1].sum()
+            # Newton's step on the log of the free mass, which is exact for the exponential form.
+            if abs(step := excess / rate) < 1 and math.isfinite(rate):
+                return excess, -math.log1p(-step)
+            return excess, (step if 0 < rate < math.inf else math.nan)
+
+        return falling_root(surplus, zeta), found[0], found[1]
+
+    def tilt(self, A: Operator, y: Array, order: int) -> Tilt:
+        s = A.rmatvec(-y)
+        shift = self._first_zeta(s) if self.fixed_mass else 0.0
+        s -= shift
+        zeta, weights, rates = self._normalised(s, 0.0)
+        # With the total's own term, rounding in the total barely moves the value.
+        value = shift + zeta + (s - zeta) @ weights - self._value(weights)
+        return weighted_tilt(self, A, order, value, weights, rates)
+
+    def model(self, w: cp.Expression, scale: float | None) -> tuple[cp.Expression, list[Any]]:
+        kept = slice(None) if self.support is None else np.flatnonzero(self.support)
+        constraints = []
+        if scale is None and self.support is not None:
+            w, constraints = w[kept], [w[np.flatnonzero(~self.support)] == 0]
+        for sign, bound in ((-1, self.lower[kept]), (1, self.upper[kept])):
+            # The cones of the exponential form keep w from falling below zero.
+            stated = np.isfinite(bound) & ((bound != 0) | (not self.divergence.exponential))
+            if stated.any():
+                some = w if stated.all() else w[np.flatnonzero(stated)]
+                limit = bound[stated] * (scale or 1)
+                constraints.append(some <= limit if sign > 0 else some >= limit)
+        return self._cost(w, kept, scale), constraints
+
+    def for_feasibility(self) -> Objective:
+        if self._finite_at(self.lower) and self._finite_at(self.upper):
+            return self
+        return replace(self, divergence=ChiSquared(signed=self.region.signed))
+
+    def _finite_at(self, weights: Array) -> bool:
+        with np.errstate(all="ignore"):
+            return math.isfinite(self._value(np.where(np.isinf(weights), self.prior, weights)))
+
+    def clearance(self, weights: Array) -> Array:
+        low, high = self._domain
+        return np.asarray(np.minimum(weights - low, high - weights) / (np.abs(weights).sum() or 1))
+
+    def rebuilt(self, scores: Array, weights: Array, mean_score: Any) -> Rebuilt:
+        s, weights = -np.asarray(scores), np.asarray(weights)
+        zeta, form, rates = self._normalised(s, self._first_zeta(s))
+        s -= zeta
+        value = self._value(weights)
+        gap = abs(value - self._value(form) - s @ (weights - form)) + self._fenchel_gap(s, rates > 0)
+        excess = np.abs(weights - np.clip(weights, self.lower, self.upper)).sum()
+        mass = np.abs(weights).sum() or LEAST_FLOAT
+        return Rebuilt(np.abs(weights - form).sum(), excess, value, gap, zeta, mass)
+
+    def _fenchel_gap(self, s: Array, free: Mask) -> float:
+        """Hold the divergence's three descriptions of itself against each other, at these slopes."""
+        phi, s = self.divergence, s[free]
+        t = phi.ratio(s)
+        return float(self.prior[free] @ np.abs(phi.value(t) + phi.conjugate(s) - s * t))
+
+    def at_ends(self, low: Mask, high: Mask) -> Mask:
+        ends = (low & (self.lower == self._domain[0])) | (high & (self.upper == self._domain[1]))
+        return np.asarray(ends & self.region.movable)
+
+    def on_face(self, low: Mask, high: Mask) -> Objective | None:
+        lower, upper = np.where(high, self.upper, self.lower), np.where(low, self.lower, self.upper)
+        fixed = np.where(low | high, lower, self.prior)
+        return replace(self, lower=lower, upper=upper) if self._finite_at(fixed) else None
+
+    def _at_bounds(self, weights: Array) -> tuple[Mask, Mask]:
+        """The weights that a bound, and not the formula, holds in place."""
+        lowest = weights - self.lower <= _AT_BOUND * np.abs(self.lower)
+        highest = self.upper - weights <= _AT_BOUND * np.abs(self.upper)
+        return lowest & (self.lower > -np.inf), highest & (self.upper < np.inf)
+
+    def rates(self, scores: Array, weights: Array, tol: float) -> Array:
+        return np.where(np.logical_or(*self._at_bounds(weights)), 0, self._slopes(-scores, weights))
+
+    def leeway(self, scores: Array, weights: Array, tol: float) -> Leeway:
+        lowest, highest = self._at_bounds(weights)
+        near, far = np.full(self.k, 1 / _KINK_RANGE), np.full(self.k, _KINK_RANGE)
+        for _ in range(_HALVINGS if (lowest ^ highest).any() else 0):
+            middle = np.sqrt(near * far)
+            moved = self._unclipped(np.where(lowest, middle, -middle) - scores)
+            held = np.where(lowest, moved <= self.lower, moved >= self.upper)
+            near, far = np.where(held, middle, near), np.where(held, far, middle)
+        free = ~self.region.movable
+        fall = np.where(highest | free, np.inf, np.where(lowest, near, 0))
+        return Leeway(fall, np.where(lowest | free, np.inf, np.where(highest, near, 0)))
+
+    @cached_property
+    def _ratio_limits(self) -> tuple[Array, Array]:
+        q = self.prior[self.prior > 0]
+        return self.lower[self.prior > 0] / q, self.upper[self.prior > 0] / q
+
+    @property
+    def _shared_limits(self) -> tuple[float, float] | None:
+        """The one interval that bounds every ``w / q``, if there is one."""
+        lower, upper = self._ratio_limits
+        same = all(np.allclose(ends, ends[0], _SAME_RATIO, 0) for ends in (lower, upper))
+        return (float(lower.max()), float(upper.min())) if same else None
+
+    def ratios(self, scores: Array) -> Array:
+        if (limits := self._shared_limits) is None:
+            raise ValueError(
+                "The bounds on w / q differ between outcomes, so those of a new outcome are "
+                "unknown. Use one pair of ratio_bounds, or solve again with the new outcomes "
+                "included."
+            )
+        ratios = np.clip(self.divergence.ratio(-scores), *limits)
+        return np.where(np.isinf(ratios) & (not self.divergence.exponential), np.nan, ratios)
+
+    def ratio_bound(self, gap: float) -> float:
+        lower, upper = self._ratio_limits
+        if self.fixed_mass:
+            upper = np.minimum(upper, 1 / self.prior[self.prior > 0])
+        return float(upper.max() / lower.min()) if lower.min() > 0 else math.inf
+
+    def merged(self, cells: Any) -> Objective:
+        lower, upper = np.bincount(cells, self.lower), np.bincount(cells, self.upper)
+        return replace(self, log_prior=merged_logs(self.log_prior, cells), lower=lower, upper=upper)
+
+
+class Exponential(Separable):
+    """Relative entropy, worked in logarithms so that a prior may be too small for a float."""
+
+    is_entropy = True
+    link = LOG_LINK
+
+    @property
+    def formula(self) -> str:
+        weights = f"{'c·' * self.fixed_mass}q·exp(−Aᵀy)"
+        return f"w = clip({weights}, lower, upper)" if self._clipped else f"w = {weights}"
+
+    @cached_property
+    def _finite_log_prior(self) -> Array:
+        return np.where(self.log_prior > -np.inf, self.log_prior, 0.0)
+
+    def _unclipped(self, s: Array) -> Array:
+        return np.exp(self.log_prior + s)
+
+    def _slopes(self, s: Array, weights: Array) -> Array:
+        return weights
+
+    def _value(self, weights: Array) -> float:
+        logs = np.log(np.maximum(weights, LEAST_FLOAT)) - self._finite_log_prior
+        return float(weights @ logs - weights.sum() + self.prior.sum())
+
+    def _first_zeta(self, s: Array) -> float:
+        logs = np.where(self.upper > 0, self.log_prior + s, -np.inf)
+        return float((peak := logs.max()) + np.log(np.exp(logs - peak).sum()))
+
+    def _cost(self, w: cp.Expression, kept: Any, scale: float | None) -> cp.Expression:
+        import cvxpy as cp
+
+        if scale is None:
+            return cp.sum(cp.kl_div(w, self.prior[kept])) + self.prior.sum() - self.prior[kept].sum()
+        return -cp.sum(cp.entr(w)) - (self.log_prior[kept] + math.log(scale) + 1) @ w
+
+    def _fenchel_gap(self, s: Array, free: Mask) -> float:
+        """Nothing here comes from a user, so there is no second description to compare."""
+        return 0.0
+
+    def _at_bounds(self, weights: Array) -> tuple[Mask, Mask]:
+        lowest, highest = super()._at_bounds(weights)
+        return lowest & (self.lower > 0), highest
+
+    def log_weights(self, scores: Array) -> Array:
+        return np.clip(self.log_prior - np.asarray(scores), np.log(self.lower), np.log(self.upper))
+
+    def informative(self, weights: Array) -> Mask:
+        return self.upper > 0
+
+    def ratio_bound(self, gap: float) -> float:
+        # Clipping all ratios to one interval only brings them closer.
+        bound = super().ratio_bound(gap)
+        return min(bound, float(np.exp(gap))) if self._shared_limits else bound
+
+
+def in_weights(ratio_bounds: tuple[Any, Any], log_prior: Array) -> tuple[Array, Array]:
+    """Bounds on ``w / q``, as bounds on w. Both are zero where the prior is."""
+    q, allowed = np.exp(log_prior), log_prior > -np.inf
+    with np.errstate(invalid="ignore"):
+        low, high = (np.where(np.isinf(end), end, end * q) for end in ratio_bounds)
+    return np.where(allowed, low, 0.0), np.where(allowed, high, 0.0)

@@ -1,0 +1,91 @@
+"""Facial reduction: fix the weights that a Farkas ray forces, and solve again for the rest."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from .._base.inputs import Array
+from .._linalg import rowspace
+from .._model.form import Form
+from .._verify import farkas
+from .._verify.farkas import Proof
+from .._verify.verdict import Verdict
+from .damped import Curvature, Damped
+from .rays import LIGHT, Hull
+
+# A row whose standard deviation and mean absolute deviation differ by this factor owes its
+# variance to outcomes of almost no weight.
+_LOPSIDED = 1e4
+# Multiples of the faces' rays that are tried: powers of four up to 3e11, where rounding takes over.
+_LIFTS = 4.0 ** np.arange(20)
+
+
+class FacialReduction:
+    """``form`` is the ``stated`` problem on the face that ``rays`` have exposed so far."""
+
+    def __init__(self, stated: Form) -> None:
+        self.stated, self._relaxed = stated, False
+        self._restart(stated, [])
+
+    def _restart(self, form: Form, rays: list[Array]) -> None:
+        self.form, self.rays, self.hull = form, rays, Hull(form)
+
+    def search(self, rule: Damped) -> Proof | None:
+        """Look for a ray near Newton's iterate."""
+        state, formed = rule.state, rule.kind is not Curvature.APPLIED
+        direction = state.y if state.step is None else state.step.direction
+        proof = self.hull.search(state.y, direction, state.tilt.weights, formed)
+        return self.hull.single_rows() if self._relaxed and proof and proof.face else proof
+
+    def hidden_face(self, rule: Damped, verdict: Verdict) -> Proof | None:
+        """Tell a true solution from a boundary target that y has merely come very near."""
+        if not verdict.y.any() or self.form.objective.clearance(verdict.weights).min() > LIGHT:
+            return None
+        if isinstance(hessian := rule.hessian, np.ndarray):
+            ratio = np.sqrt(hessian.diagonal() * verdict.mass) / verdict.scale
+            if (np.abs(np.log(ratio)) < np.log(_LOPSIDED)).all() and rowspace.is_definite(hessian):
+                return None
+        elif not self.hull.may_expose(verdict.y, verdict.weights):
+            return None
+        # A miss below the tolerance is not called infeasible once the certificate holds.
+        return proof if (proof := self.search(rule)) and proof.face else None
+
+    def reduce(self, proof: Proof) -> Proof | str | None:
+        """Move to a new ``form`` and give None, or else give the final proof or a failure.
+
+        A final proof with a face shows that the objective is infinite at all feasible weights.
+        """
+        form = self.form
+        if proof.face is None:
+            if lifted := self._lifted(proof.ray):
+                return lifted
+        elif objective := form.objective.on_face(*proof.face):
+            return self._restart(replace(form, objective=objective), [*self.rays, proof.ray])
+        else:
+            finite = form.objective.for_feasibility().on_face(*proof.face)
+            needed = finite and Hull(replace(form, objective=finite)).single_rows()
+            if self._relaxed or not needed or needed.face:
+                return proof
+        return "found the targets too near the edge to judge" if self._relaxed else self._relax()
+
+    def _lifted(self, ray: Array) -> Proof | None:
+        """Extend a ray that works on a face to all outcomes, by adding the rays that expose it."""
+        for factor in (0.0, *_LIFTS) if self.rays else (0.0,):
+            total = ray + sum(factor ** (i + 1) * one for i, one in enumerate(self.rays[::-1]))
+            if (proof := farkas.check(self.stated, total)) and proof.face is None:
+                return proof
+        return None
+
+    def _relax(self) -> None:
+        """Go back to all the outcomes, because rounding hid a tiny share that some row needs.
+
+        A target that was rounded onto the end of its row is given that rounding as room.
+        """
+        form, room = self.stated, 4 * farkas.ROUNDING
+        ends = Hull(form).at_ends * form.exact
+        lo = np.where(ends < 0, form.lo - room * np.abs(form.lo), form.lo)
+        hi = np.where(ends > 0, form.hi + room * np.abs(form.hi), form.hi)
+        self._relaxed = True
+        self._restart(replace(form, lo=lo, hi=hi), [])
