@@ -14,8 +14,8 @@ from itertools import permutations
 import numpy as np
 
 from .._base import deadline
+from .drafts import Interval, Unknown
 from .free_var import FreeVaR
-from .unknown import Interval, Unknown
 
 # A proof must hold by more than a certificate lets a row miss, as a share of each loss's range.
 _CLEARANCE = 1e-9

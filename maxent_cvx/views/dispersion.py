@@ -10,8 +10,9 @@ import numpy as np
 
 from .._base.inputs import EPS, Array, frozen
 from .._base.labels import shared_index
-from .drafts import Draft, Row, Stage
+from .drafts import Draft, Stage
 from .free_mean import FreeMean, variance_row
+from .rows import Row
 from .statistic import Statistic
 from .variables import Variables
 

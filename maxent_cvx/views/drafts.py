@@ -1,23 +1,26 @@
-"""The linear rows of each view as they are collected, and the moments fixed so far."""
+"""The linear rows of each view as they are collected, and the unknowns that they may wait for."""
 
 from __future__ import annotations
 
+import math
+from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from enum import IntEnum, auto
-from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, NamedTuple
-
-import numpy as np
+from typing import Any, NamedTuple
 
 from .._base.containers import ViewRows
-from .._base.inputs import Array, Mask, frozen
+from .._base.inputs import Array
 from .._model.constraints import Constraint
-from ..problem import ReverseProblem
+from .._results.solution import Solution
+from .rows import Ledger, Row, block, softened
 
-if TYPE_CHECKING:
-    from .unknown import Unknown
+Interval = tuple[float, float]
+# An unknown's rows, by the suffix of their block's name. Those under FIXED come last, and
+# are always hard.
+Rows = dict[str, list[Row]]
+FIXED = ".fixed"
 
 
 class Stage(IntEnum):
@@ -26,69 +29,6 @@ class Stage(IntEnum):
     STATED = auto()
     VARIANCES = auto()
     CORRELATIONS = auto()
-
-
-class Row(NamedTuple):
-    """``lo <= values @ w <= hi``."""
-
-    label: str
-    values: Array
-    lo: float
-    hi: float
-
-
-class Reference(NamedTuple):
-    """The weights from which unstated moments take their values, and where they came from."""
-
-    weights: Array
-    source: str
-
-
-def block(rows: Sequence[Row], index: Any = None) -> Constraint:
-    """Some rows as one hard constraint."""
-    labels, values, lo, hi = zip(*rows, strict=True)
-    stacked = frozen(np.array(values, dtype=np.float64))
-    return Constraint(stacked, np.array(lo), np.array(hi), False, labels, index)
-
-
-def softened(constraint: Constraint, view: Any) -> Constraint:
-    """These rows, as soft as the view is."""
-    return replace(constraint, distortion=view.distortion, sigma=view.sigma, radius=view.radius)
-
-
-class Ledger:
-    """The hard rows so far, so that no view fixes a moment twice or outside its bounds."""
-
-    reference: Callable[[], Reference]
-
-    def __init__(self, problem: Any, *, cap_margin: bool = True) -> None:
-        # Whether a cap on a quantile keeps its probability clear of the level.
-        self.cap_margin = cap_margin
-        self.problem, self.reversed = problem, isinstance(problem, ReverseProblem)
-        self._rows: list[Row] = []
-        for name, given in problem.constraints.items():
-            hard = isinstance(given, Constraint) and given.distortion is None
-            if hard and isinstance(given.rows, np.ndarray):
-                self._rows += map(partial(Row, name), given.rows, given.lo, given.hi)
-
-    @cached_property
-    def possible(self) -> Mask | slice:
-        """The scenarios to which the prior lets weight be given."""
-        return slice(None) if self.reversed else self.problem.prior > 0
-
-    def record(self, name: str, row: Row) -> None:
-        """Note a hard row of this constraint."""
-        self._rows.append(row._replace(label=name))
-
-    def limits(self, values: Array) -> tuple[float, float, str | None]:
-        """Bounds on the mean of these values, and the constraint that holds it, if one does."""
-        lo, hi = -np.inf, np.inf
-        for row in self._rows:
-            if (row.values[:16] == values[:16]).all() and (row.values == values).all():
-                if row.lo == row.hi:
-                    return float(row.lo), float(row.hi), row.label
-                lo, hi = max(lo, row.lo), min(hi, row.hi)
-        return lo, hi, None
 
 
 class Draft:
@@ -190,6 +130,86 @@ class Reading(Draft):
                     value = float(self.weights @ row.values)
                     self.targets[i] = row._replace(lo=min(row.lo, value), hi=max(row.hi, value))
         return self
+
+
+class Fit(NamedTuple):
+    """One unknown's share of a solve: its interval, and its rows with their multipliers."""
+
+    solution: Solution
+    weights: Array
+    interval: Interval
+    rows: list[Row]
+    y: Array
+
+
+class Unknown(ABC):
+    """A value that one column of a view needs in order to be linear."""
+
+    # What it is called, and the argument that states it.
+    noun: str
+    argument: str
+    # Whether it varies continuously, and if so its natural scale.
+    continuous: bool
+    unit: float
+    # How far the weights' own value may lie from the one that its rows are written for.
+    stray = 0.0
+
+    def __init__(self, draft: Draft) -> None:
+        self.draft = draft
+
+    @abstractmethod
+    def value(self, weights: Array) -> float:
+        """Its value under some weights."""
+
+    @abstractmethod
+    def target(self, value: float) -> Row:
+        """The row whose mean is the statistic, for any weights that give it this value."""
+
+    @abstractmethod
+    def span(self, problem: Any, weights: Array) -> Interval:
+        """Start a search, given the rest of the problem and its answer: the values to cover."""
+
+    @abstractmethod
+    def rows(self, interval: Interval, best: Fit | None) -> Rows:
+        """Rows that the view implies over an interval. At a point they are the view itself."""
+
+    @abstractmethod
+    def halves(self, interval: Interval, fit: Fit | None, best: Fit | None) -> list[Interval]:
+        """Two intervals that cover this one, or none if it is too narrow to split."""
+
+    @abstractmethod
+    def finish(self, value: float, stray: float) -> None:
+        """Write the view's rows, and its note, into the draft."""
+
+    def narrowed(self, interval: Interval, fit: Fit, cutoff: float) -> Interval | None:
+        """Drop values at which the multipliers show the cost to be ``cutoff`` or more."""
+        return interval
+
+    def promising(self, fit: Fit, cutoff: float) -> float | None:
+        """For the only unknown, the value to try next. It is NaN if none can beat ``cutoff``."""
+        return None
+
+    def overcharge(self, interval: Interval) -> float:
+        """The most by which the rows for an interval can be charged more than the view is."""
+        return 0.0
+
+    def drift(self, fit: Fit) -> float:
+        """For a continuous unknown, a step towards a stationary point, and zero there."""
+        return 0.0
+
+    def error(self, fit: Fit) -> float:
+        """By how much more the statistic misses its target than the looser rows do."""
+        exact = self.target(self.value(fit.weights))
+        mean = float(exact.values @ fit.weights)
+        allowed = 0.0
+        if self.draft.view.distortion is not None and fit.rows:
+            allowed = max(_outside(row, float(row.values @ fit.weights)) for row in fit.rows)
+        spread = math.sqrt((exact.values - mean) ** 2 @ fit.weights)
+        return max(_outside(exact, mean) - allowed, 0) / (spread + 1e-100)
+
+
+def _outside(row: Row, mean: float) -> float:
+    return max(row.lo - mean, mean - row.hi, 0)
 
 
 def blocks(drafts: Iterable[Draft]) -> dict[str, Constraint]:

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from .._base.inputs import EPS, Array
-from .drafts import Draft, Ledger, Row
-from .unknown import FIXED, Fit, Interval, Rows, Unknown
+from .drafts import FIXED, Draft, Fit, Interval, Rows, Unknown
+from .rows import Ledger, Row
 
 # The mean may stray from its value by this many standard deviations, which moves the variance less
 # than a certificate can see. Where the variance determines the mean, as for a variable with two

@@ -14,8 +14,8 @@ import numpy as np
 from .._base.inputs import Array
 from .._results.posterior import level_slack
 from .._results.solution import Status
-from .drafts import Draft, Row
-from .unknown import FIXED, Fit, Interval, Rows, Unknown
+from .drafts import FIXED, Draft, Fit, Interval, Rows, Unknown
+from .rows import Row
 
 
 def cvar_row(loss: Array, level: float, var: float, lo: float, hi: float) -> Row:

@@ -13,7 +13,8 @@ from .._base import deadline
 from .._base.inputs import Array
 from .._model.constraints import Constraint, Resolution
 from ..errors import ConvergenceError, InfeasibleError
-from .drafts import Draft, Ledger, Reading, Reference, Stage, blocks, remarks
+from .drafts import Draft, Reading, Stage, blocks, remarks
+from .rows import Ledger, Reference
 from .search import best_values
 from .selection import Outcome, Part, Parts, miss, needed
 

@@ -24,8 +24,8 @@ from .._model.constraints import Constraint
 from .._results.solution import Solution
 from ..errors import ConvergenceError, InfeasibleError
 from .coherence import incoherent, raised_spans
-from .drafts import Row, block, softened
-from .unknown import FIXED, Fit, Interval, Unknown
+from .drafts import FIXED, Fit, Interval, Unknown
+from .rows import Row, block, softened
 
 # The relative gap at which a box is closed: the default tolerance of a certificate.
 _GAP = 1e-9

@@ -11,8 +11,9 @@ import numpy as np
 from .._base.inputs import Array
 from .._results.posterior import checked_levels, level_slack
 from ..errors import InfeasibleError
-from .drafts import Draft, Row, Stage
+from .drafts import Draft, Stage
 from .free_var import FreeVaR, cvar_row
+from .rows import Row
 from .statistic import Statistic
 from .variables import Variables
 
