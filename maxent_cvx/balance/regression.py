@@ -6,12 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._base.inputs import Array, Mask
-from .._linalg import sweep
+from .._base import deadline
+from .._base.inputs import BLOCK_ENTRIES, Array, Mask
+from .._linalg import rowspace
 from .._linalg.operator import Matrix
-
-# Directions with less than this share of the terms' variance are collinear.
-_COLLINEAR = 1e-13
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,20 +42,22 @@ class Regression:
             nothing, residuals = np.empty(0), outcome - weights @ outcome
             return cls(values[:0], weights, nothing, nothing, np.empty((0, 0)), residuals, weights)
         centre = values @ weights
-        matrix = Matrix([values, outcome[None]]).centred(np.append(centre, outcome @ weights))
-        scatter = matrix.sums(weights, sweep.FULL).second
-        spread = np.sqrt(scatter.diagonal()[:-1])
-        kept = np.flatnonzero(used & (spread > matrix.rounding * np.abs(centre)))
-        spread = spread[kept]
-        sizes, directions = np.linalg.eigh(scatter[np.ix_(kept, kept)] / spread / spread[:, None])
-        real = sizes > _COLLINEAR * kept.size
-        basis = np.zeros((real.sum(), matrix.m))
-        basis[:, kept] = (directions[:, real] / np.sqrt(sizes[real])).T / spread
-        leverage = weights * (1 + matrix.vector(_squared_lengths, basis=basis))
-        slopes = (basis @ scatter[-1] @ basis)[:-1]
+        whitener = rowspace.of_rows(Matrix([values]).centred(centre), weights, used).whitener()
+        basis = np.zeros((whitener.shape[1], used.size))
+        basis[:, used] = whitener.T
+        weighted = weights * (outcome - weights @ outcome)
+        leverage, coefficients = np.empty_like(weights), np.zeros(len(basis))
+        step = max(BLOCK_ENTRIES // used.size, 1)
+        for start in range(0, weights.size, step):
+            deadline.check()
+            rows = slice(start, start + step)
+            scores = basis @ (values[:, rows] - centre[:, None])
+            leverage[rows] = weights[rows] * (1 + np.einsum("ij,ij->j", scores, scores))
+            coefficients += scores @ weighted[rows]
+        slopes = coefficients @ basis
         residuals = outcome - slopes @ values
         residuals -= weights @ residuals
-        return cls(values, weights, centre, slopes, basis[:, :-1], residuals, leverage)
+        return cls(values, weights, centre, slopes, basis, residuals, leverage)
 
     def weights_at(self, gap: Array) -> Array:
         """Weights whose mean of the outcome is the prediction at ``centre + gap``."""
@@ -70,9 +70,3 @@ class Regression:
         scores = (self.values.T[rows] - self.centre) @ self.basis.T
         design: Array = np.insert(scores, 0, 1, axis=-1) * np.sqrt(self.weights[rows])[..., None]
         return design
-
-
-def _squared_lengths(block: Array, *, basis: Array) -> Array:
-    scores = basis @ block
-    lengths: Array = np.einsum("ij,ij->j", scores, scores)
-    return lengths
