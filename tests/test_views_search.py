@@ -12,7 +12,7 @@ from statsmodels.emplike.descriptive import DescStat
 import maxent_cvx as mx
 from maxent_cvx._base import deadline
 from maxent_cvx.errors import OutOfTime
-from maxent_cvx.views import search
+from maxent_cvx.views import branch_and_bound
 
 RETURNS = 0.01 * np.random.default_rng(3).standard_t(5, (1500, 3)) @ (np.eye(3) + 0.3)
 
@@ -203,7 +203,7 @@ def test_a_reversed_correlation_needs_its_moments_stated():
 
 
 def test_an_unfinished_search_is_not_an_answer(monkeypatch):
-    monkeypatch.setattr(search, "_MOST_SOLVES", 5)
+    monkeypatch.setattr(branch_and_bound, "_MOST_SOLVES", 5)
     problem = mx.Problem().subject_to(a=mx.cvar(X) <= 0.025, b=mx.cvar(Y) <= 0.025)
     with pytest.raises(mx.ConvergenceError, match="State var="):
         problem.solve()
@@ -240,7 +240,7 @@ def test_the_variance_of_two_scenarios_sets_their_weights(kind, x, p):
 
 
 def test_equal_cvars_at_two_levels_put_the_whole_tail_on_one_scenario(monkeypatch):
-    monkeypatch.setattr(search, "_MOST_SOLVES", 100)
+    monkeypatch.setattr(branch_and_bound, "_MOST_SOLVES", 100)
     top, others = np.sort(X)[-30], len(X) - 30
 
     def views(target):

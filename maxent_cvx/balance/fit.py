@@ -121,7 +121,7 @@ class BalanceFit(Summarised):
                 group_mean(values, y, groups, self._targets, group, shares, codes, small_sample)
                 for group, shares in enumerate(self._shares)
             ]
-            se, freedom = uncertainty(means, groups, codes, small_sample)
+            se, dof = uncertainty(means, groups, codes, small_sample)
         notes = [_APPROXIMATE] * bool(self._targets.slack.any())
         for name, mean in zip(NAMES, means, strict=True):
             if mean.unseen.any():
@@ -141,7 +141,7 @@ class BalanceFit(Summarised):
                     "rare levels."
                 )
         name = f"{self.estimand} on {name_of(outcome) or 'the outcome'}"
-        return Estimate(means[1].value - means[0].value, se, name, freedom, tuple(notes))
+        return Estimate(means[1].value - means[0].value, se, name, dof, tuple(notes))
 
     def summary(self) -> Table:
         """The balance table, with each group's effective size and range of weights."""

@@ -25,7 +25,7 @@ _EXACT_FIT = 1e-6
 _BALANCED = 1e-6
 # Where a cluster's leverages add up to less than this, a series of this many terms gives its
 # held-out residuals to 1e-14, far faster than a decomposition.
-_LIGHT, _TERMS = 0.01, 6
+_LOW_LEVERAGE, _NEUMANN_TERMS = 0.01, 6
 
 
 class GroupMean(NamedTuple):
@@ -34,22 +34,22 @@ class GroupMean(NamedTuple):
     Attributes
     ----------
     value : float
-    pulls : ndarray
+    influence : ndarray
         Every row's influence on the value.
     seen, unseen : ndarray
         The weights of the group's outcomes in the value, split by whether the residuals show
         their noise.
-    noise : float
+    residual_variance : float
         The variance of an outcome, judging by the residuals.
     unbalanced : ndarray of bool
         The terms whose imbalance the regression cannot remove.
     """
 
     value: float
-    pulls: Array
+    influence: Array
     seen: Array
     unseen: Array
-    noise: float
+    residual_variance: float
     unbalanced: Mask
 
 
@@ -58,84 +58,84 @@ def group_mean(
     clusters: Codes | None, small_sample: bool,
 ) -> GroupMean:  # fmt: skip
     """The mean under ``weights``, moved to the targets. All arrays are over the arranged rows."""
-    span, pulls = groups.spans[group], np.zeros_like(outcome)
+    span, influence = groups.spans[group], np.zeros_like(outcome)
     used = targets.used & (group in groups.reweighted)
     fit = Regression.of(values[:, span], outcome[span], weights, used)
-    value, loads = float(weights @ outcome[span]), weights
+    value, loadings = float(weights @ outcome[span]), weights
     unbalanced = loose = used & (targets.slack > 0)
     if used.any():
         predicted, shares = fit.slopes @ values[:, groups.population], groups.population_shares
-        pulls[groups.population] = shares * (predicted - shares @ predicted)
+        influence[groups.population] = shares * (predicted - shares @ predicted)
     if loose.any():
         gap = np.where(loose, targets.value - fit.centre, 0)
-        value, loads = value + float(fit.slopes @ gap), fit.weights_at(gap)
-        left = (fit.values - targets.value[:, None]) @ loads
+        value, loadings = value + float(fit.slopes @ gap), fit.weights_at(gap)
+        left = (fit.values - targets.value[:, None]) @ loadings
         unbalanced = loose & (np.abs(left) > _BALANCED * targets.scale)
 
     exact = fit.leverage > 1 - _EXACT_FIT
-    held_out, unseen = fit.residuals / np.where(exact, 1, 1 - fit.leverage), loads * exact
+    held_out, unseen = fit.residuals / np.where(exact, 1, 1 - fit.leverage), loadings * exact
     if clusters is not None:
         other = groups.spans[1 - group]
         # Where a cluster holds both groups, its noise shows in their difference.
         mixed = np.isin(clusters[span], clusters[other][groups.base[other] > 0])
-        held_out, hidden = _without_each_cluster(fit, loads, clusters[span])
+        held_out, hidden = _without_each_cluster(fit, loadings, clusters[span])
         unseen = np.where(mixed, unseen, hidden)
-    own, seen = loads * (held_out if small_sample else fit.residuals), loads - unseen
-    pulls[span] += own
+    own, seen = loadings * (held_out if small_sample else fit.residuals), loadings - unseen
+    influence[span] += own
     within = None if clusters is None else clusters[span]
-    noise = _square_sum(own, within) / (_square_sum(seen, within) or 1)
-    return GroupMean(value, pulls, seen, unseen, noise, unbalanced)
+    residual_variance = _square_sum(own, within) / (_square_sum(seen, within) or 1)
+    return GroupMean(value, influence, seen, unseen, residual_variance, unbalanced)
 
 
 def uncertainty(
     means: Sequence[GroupMean], groups: Groups, clusters: Codes | None, small_sample: bool
 ) -> tuple[float, float]:
     """The standard error of the difference in means, and its degrees of freedom."""
-    variance, freedom = _square_sum(means[1].pulls - means[0].pulls, clusters), math.inf
+    variance, dof = _square_sum(means[1].influence - means[0].influence, clusters), math.inf
     if clusters is not None:
-        freedom = int(np.count_nonzero(np.bincount(clusters[groups.base > 0]))) - 1
-        variance *= 1 + 1 / freedom
+        dof = int(np.count_nonzero(np.bincount(clusters[groups.base > 0]))) - 1
+        variance *= 1 + 1 / dof
     if not small_sample:
-        return math.sqrt(variance), freedom
+        return math.sqrt(variance), dof
     shown, hidden = [], 0.0
     for mean, span in zip(means, groups.spans, strict=True):
         within = None if clusters is None else clusters[span]
         unseen = _square_sum(mean.unseen, within)
-        variance, hidden = variance + mean.noise * unseen, hidden + unseen
+        variance, hidden = variance + mean.residual_variance * unseen, hidden + unseen
         shown.append(_totals(mean.seen, within) ** 2)
     # Satterthwaite's approximation, for rows or clusters that are equally noisy.
     parts = np.concatenate(shown)
     if parts.any():
-        freedom = min(freedom, float((parts.sum() + hidden) ** 2 / (parts @ parts)))
-    return math.sqrt(variance), freedom
+        dof = min(dof, float((parts.sum() + hidden) ** 2 / (parts @ parts)))
+    return math.sqrt(variance), dof
 
 
-def _without_each_cluster(fit: Regression, loads: Array, clusters: Codes) -> tuple[Array, Array]:
-    """Each cluster's residuals from a fit without it, and the loads that only it can predict."""
+def _without_each_cluster(fit: Regression, loadings: Array, clusters: Codes) -> tuple[Array, Array]:
+    """Each cluster's residuals from a fit without it, and the loadings that only it can predict."""
     order, sizes = np.argsort(clusters, kind="stable"), np.bincount(clusters)
     starts = np.cumsum(sizes) - sizes
     roots = np.sqrt(fit.weights)
     inverse = np.divide(1, roots, out=np.zeros_like(roots), where=roots > 0)
-    held_out, hidden = fit.residuals.copy(), np.zeros_like(loads)
+    held_out, hidden = fit.residuals.copy(), np.zeros_like(loadings)
     rooted = roots * fit.residuals
     for size in np.unique(sizes[sizes > 0]):
         rows = order[starts[sizes == size, None] + np.arange(size)]
-        light = fit.leverage[rows].sum(axis=1) < _LIGHT
-        rows, easy = rows[~light], rows[light]
-        held_out[easy] += inverse[easy] * _echoes(fit.design(easy), rooted[easy])
+        low = fit.leverage[rows].sum(axis=1) < _LOW_LEVERAGE
+        rows, easy = rows[~low], rows[low]
+        held_out[easy] += inverse[easy] * _neumann_series(fit.design(easy), rooted[easy])
         axes, singular, _ = np.linalg.svd(fit.design(rows), full_matrices=False)
         leverage = singular**2
         exact = leverage > 1 - _EXACT_FIT
         gain = np.where(exact, 0, leverage) / np.where(exact, 1, 1 - leverage)
         held_out[rows] += inverse[rows] * _along(axes, gain, rooted[rows])
-        hidden[rows] = roots[rows] * _along(axes, exact, inverse[rows] * loads[rows])
+        hidden[rows] = roots[rows] * _along(axes, exact, inverse[rows] * loadings[rows])
     return held_out, hidden
 
 
-def _echoes(design: Array, residuals: Array) -> Array:
-    """``H r + H H r + ...`` for each light cluster's hat matrix H: the Neumann series."""
+def _neumann_series(design: Array, residuals: Array) -> Array:
+    """``H r + H H r + ...`` for the hat matrix H of each cluster of low leverage."""
     total, term = np.zeros_like(residuals), residuals
-    for _ in range(_TERMS):
+    for _ in range(_NEUMANN_TERMS):
         term = np.einsum("cij,cj->ci", design, np.einsum("cij,ci->cj", design, term))
         total += term
     return total

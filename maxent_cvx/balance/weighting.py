@@ -137,7 +137,7 @@ def _problem(features: Features, groups: Groups, targets: Targets) -> Problem:
 def _reworded(
     error: InfeasibleError, features: Features, groups: Groups, targets: Targets
 ) -> InfeasibleError:
-    """Name the terms that are out of reach alone, or else those in the solver's proof."""
+    """Name the terms that are out of reach alone, or else those in the solver's Farkas ray."""
     faults, blamed = [], []
     for group in groups.reweighted:
         span = groups.spans[group]

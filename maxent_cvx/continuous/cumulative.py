@@ -33,18 +33,18 @@ class Cumulative:
         self.levels = np.maximum.accumulate(self.curve(self.edges))
 
     def __call__(self, t: Array) -> Array:
-        shares = self.curve(np.clip(t, self.edges[0], self.edges[-1]))
-        return np.where(t >= self.edges[-1], 1.0, np.clip(shares, 0, 1))
+        probabilities = self.curve(np.clip(t, self.edges[0], self.edges[-1]))
+        return np.where(t >= self.edges[-1], 1.0, np.clip(probabilities, 0, 1))
 
-    def inverse(self, shares: Array) -> Array:
-        """The least t at which the integral reaches each share."""
-        cell = np.clip(np.searchsorted(self.levels, shares), 1, self.levels.size - 1)
+    def inverse(self, probabilities: Array) -> Array:
+        """The least t at which the integral reaches each probability."""
+        cell = np.clip(np.searchsorted(self.levels, probabilities), 1, self.levels.size - 1)
         bracket = self.edges[cell - 1], self.edges[cell]
         found = find_root(
-            lambda t, share: self.curve(t) - share,
+            lambda t, probability: self.curve(t) - probability,
             bracket,
-            args=(shares,),
+            args=(probabilities,),
             tolerances={"xatol": 1e-15},
         )
-        # Rounding can put a share just outside its cell's range.
+        # Rounding can put a probability just outside its cell's range.
         return np.where(found.success, found.x, bracket[1])

@@ -83,11 +83,11 @@ class Density(Summarised):
     def ppf(self, q: Any) -> Any:
         """The quantiles, in one dimension. As in SciPy, q outside [0, 1] gives NaN."""
         cumulative, frame = self._cumulative, self._fit.region.frame
-        axis, shares = frame.axes[0], np.asarray(as_real(q, "q"), dtype=np.float64)
-        x = np.select([shares == 0, shares == 1], [axis.low, axis.high], np.nan)
-        if (inner := (shares > 0) & (shares < 1)).any():
+        axis, probabilities = frame.axes[0], np.asarray(as_real(q, "q"), dtype=np.float64)
+        x = np.select([probabilities == 0, probabilities == 1], [axis.low, axis.high], np.nan)
+        if (inner := (probabilities > 0) & (probabilities < 1)).any():
             with np.errstate(over="ignore"):
-                x[inner] = frame.to_x(cumulative.inverse(shares[inner])[None])[0]
+                x[inner] = frame.to_x(cumulative.inverse(probabilities[inner])[None])[0]
         return x[()]
 
     def rvs(self, size: Any = None, random_state: Any = None) -> Any:
@@ -149,7 +149,7 @@ class Density(Summarised):
 
     @property
     def objective(self) -> float:
-        """The relative entropy plus the soft constraints' charges."""
+        """The relative entropy plus the soft constraints' penalties."""
         found = self._fit.found
         return self.relative_entropy + (found.objective - found.relative_entropy)
 

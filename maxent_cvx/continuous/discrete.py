@@ -1,4 +1,4 @@
-"""The problem on the nodes of one rule, which the core solves and judges."""
+"""The problem on the nodes of one rule, which the core solves and verifies."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from ..problem import Problem
 from .coordinates import STRETCH
 from .integrand import Integrand, Tilted, usable
 
-_SHARP = 1e-11
+_POLISH_TOL = 1e-11
 # Log weights are kept in this range: a weight of zero would be a claim about the boundary.
 _LOG_WEIGHTS = (-690, 50)
 
@@ -39,27 +39,27 @@ class Discrete:
         start = None if start is None else start * bounded_rows(bounds)
         problem = self.problem(bounds)
         found = problem.solve(start=start, **settings)
-        if found.solver == "NEWTON" and found.certificate.worst > _SHARP:
+        if found.solver == "NEWTON" and found.certificate.worst > _POLISH_TOL:
             # The tails magnify any error in y, and one more step usually removes it.
             try:
-                return problem.solve(start=found, tol=_SHARP, max_iter=2)
+                return problem.solve(start=found, tol=_POLISH_TOL, max_iter=2)
             except ConvergenceError:
                 deadline.check()
         return found
 
-    def bell_start(self) -> Array:
+    def gaussian_start(self) -> Array:
         """The multipliers that come nearest to a standard normal density in the frame."""
         nodes = slice(None, None, self.log_weights.size // 2000 * 2 + 1)
         t, table = self.t[:, nodes], self.table[:, nodes]
-        bell = (np.log(np.cosh(t)) - (STRETCH * np.sinh(t)) ** 2 / 2).sum(axis=0)
-        logs = bell + self.log_weights[nodes]
+        gaussian = (np.log(np.cosh(t)) - (STRETCH * np.sinh(t)) ** 2 / 2).sum(axis=0)
+        logs = gaussian + self.log_weights[nodes]
         weights = np.exp(logs - log_total(logs))
-        rows = np.vstack([table[:-1], table[-1] - bell])
+        rows = np.vstack([table[:-1], table[-1] - gaussian])
         rows = (rows - (rows @ weights)[:, None]) * np.sqrt(weights)
         sizes = np.linalg.norm(rows[:-1], axis=1) + 1e-10 * (np.abs(table[:-1]) @ weights) + 1e-150
         return np.asarray(np.linalg.lstsq(rows[:-1].T / sizes, rows[-1], rcond=1e-6)[0] / sizes)
 
-    def tamed_start(self, density: Tilted, row: int, sign: float) -> Array:
+    def damped_start(self, density: Tilted, row: int, sign: float) -> Array:
         """The density's multipliers, with a fast-growing row raised to keep far nodes light."""
         logs, features = density.evaluate(self.table)
         growth = sign * features[row]
@@ -81,7 +81,7 @@ class Discrete:
         """The density's mass at each node."""
         return np.exp(np.clip(density.exponent(self.table) + self.log_weights, *_LOG_WEIGHTS))
 
-    def judge(self, bounds: Array, density: Tilted, tol: float) -> Certificate:
+    def verify(self, bounds: Array, density: Tilted, tol: float) -> Certificate:
         """The certificate that the core gives to the density's masses at these nodes."""
         certificate = self.problem(bounds).verify(self.weights(density), density.y, tol=tol)
         deadline.check()

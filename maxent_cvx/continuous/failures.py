@@ -42,7 +42,7 @@ def out_of_range(
     )
 
 
-def clashing(integrand: Integrand, ray: Array, least: float) -> InfeasibleError:
+def conflicting(integrand: Integrand, ray: Array, least: float) -> InfeasibleError:
     """Rows that cannot be met together."""
     terms = " ".join(f"{ray[i]:+.6g}·{integrand.name(i)}" for i in np.flatnonzero(ray).tolist())
     return _infeasible(
@@ -142,7 +142,7 @@ def underflowed(x: Array) -> ConvergenceError:
     )
 
 
-def crowded_end(effect: float) -> ConvergenceError:
+def mass_at_end(effect: float) -> ConvergenceError:
     """Mass nearer an end than floating point can follow the features."""
     return ConvergenceError(
         "Some mass lies within rounding of an end of the support, where the features cannot be "
@@ -152,7 +152,7 @@ def crowded_end(effect: float) -> ConvergenceError:
 
 
 def on_edge() -> ConvergenceError:
-    """Refinement that finds neither a density nor a proof."""
+    """Refinement that finds neither a density nor a Farkas ray."""
     return ConvergenceError(
         "Refining the quadrature gave neither a verified density nor a proof that there is none. "
         "The targets may be at the very edge of what is possible: soften them."
@@ -162,9 +162,9 @@ def on_edge() -> ConvergenceError:
 def escaping(integrand: Integrand, rays: Rays, tails: Tails, density: Tilted) -> Exception:
     """The error for a density that does not die away however far the window grows."""
     end = int(tails.open_ends[0]) if tails.open_ends.size else tails.worst
-    ray, rung = divmod(end, rays.shape[1])
+    ray, place = divmod(end, rays.shape[1])
     towards, x = rays.towards(ray), rays.frame.to_x(rays.t[:, end : end + 1])
-    beyond = rays.table[:, end + (rung + 1 < rays.shape[1])]
+    beyond = rays.table[:, end + (place + 1 < rays.shape[1])]
     if beyond[-1] != -np.inf and not usable(beyond[:, None])[0] and np.abs(x).max() < 1e30:
         return undefined(integrand, beyond, rays.frame.to_x(rays.t[:, end + 1, None])[:, 0])
     if beyond[-1] == -np.inf and not integrand.prior.in_logs and np.abs(x).max() < 1e30:

@@ -18,7 +18,7 @@ from .._base.inputs import Array, as_floats, as_real, frozen
 MOST_DIMENSIONS = 3
 _QUANTILES = np.array([0.16, 0.5, 0.84])
 # Their count is unlike any dimension or likely number of features, so shapes are not mistaken.
-_TRIAL_SHARES = np.random.default_rng(0).uniform(0.1, 0.9, (MOST_DIMENSIONS, 211))
+_TRIAL_FRACTIONS = np.random.default_rng(0).uniform(0.1, 0.9, (MOST_DIMENSIONS, 211))
 
 
 def checked_box(support: Any) -> Array:
@@ -53,10 +53,10 @@ def checked_points(points: Any, box: Array) -> Array:
 
 def trial_points(box: Array) -> Array:
     """Unremarkable points inside the box."""
-    share = _TRIAL_SHARES[: len(box)]
+    fraction = _TRIAL_FRACTIONS[: len(box)]
     low, high = box.T
     start = np.where(np.isfinite(low), low, np.where(np.isfinite(high), high - 1, 0.0))
-    return start[:, None] + share * np.where(np.isfinite(high - low), high - low, 1.0)[:, None]
+    return start[:, None] + fraction * np.where(np.isfinite(high - low), high - low, 1.0)[:, None]
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from .functions import Function, Prior
 _LARGEST = 1e140
 # A node is corrected for rounding if it misses its place by this share of the scale.
 _MISPLACED = 1e-13
-# A face's ray is computed, so its score is level only to a few dozen roundings.
+# A face's ray is computed, so its score is constant only to a few dozen roundings.
 FACE_ROUNDING = 64 * EPS
 # The logarithms of the last floats above zero. A function that ends here has underflowed.
 _UNDERFLOWING = (-746, -700)
@@ -79,7 +79,7 @@ class Integrand:
 
     @cached_property
     def soft(self) -> Mask:
-        """The rows that may be missed at a price."""
+        """The rows that may be missed for a penalty."""
         return np.array([bool(c.sigma) for c in self.constraints.values() for _ in c.lo], bool)
 
     @property
@@ -135,14 +135,16 @@ class Integrand:
                     corrections.append((j, nodes, neighbours[nodes], miss[nodes] / step[nodes]))
         table = self.at(x)
         rounded = table.copy() if len(corrections) > 1 else table
-        for j, nodes, neighbours, share in corrections:
+        for j, nodes, neighbours, fraction in corrections:
             beside = x[:, nodes]
             beside[j] = neighbours
             here = rounded[:, nodes]
             rise = self.at(beside) - here
-            change = rise * share
+            change = rise * fraction
             # A feature that dies away like a power must stop at zero, not change sign.
-            fading = (rise[:-1] / here[:-1] > 0.1) & (change[:-1] / here[:-1] < -1) & (share < -1)
+            fading = (
+                (rise[:-1] / here[:-1] > 0.1) & (change[:-1] / here[:-1] < -1) & (fraction < -1)
+            )
             change[:-1][fading] = -here[:-1][fading]
             table[:, nodes] += np.where(np.isfinite(change), change, 0)
         table[-1] += log_slope

@@ -84,7 +84,7 @@ class ContinuousProblem(Builder):
         Raises
         ------
         InfeasibleError
-            With a proof that no density meets the hard constraints.
+            With a Farkas ray, which proves that no density meets the hard constraints.
         NoMinimiserError
             If the least relative entropy is not attained, with the reason.
         ConvergenceError

@@ -63,7 +63,7 @@ class Region:
     ----------
     window : ndarray of shape (d, 2)
         The range of each coordinate of t.
-    marks : ndarray of shape (d, n)
+    breakpoints : ndarray of shape (d, n)
         Points, in t, through which panel edges must pass.
     chords : ndarray of shape (d, n)
         Points midway between two breaks on a line of the last axis. Lines nearby put a node
@@ -72,7 +72,7 @@ class Region:
 
     frame: Frame
     window: Array
-    marks: Array
+    breakpoints: Array
     chords: Array
 
     def covers(self, t: Array) -> Mask:
@@ -142,14 +142,14 @@ class _Builder:
     ) -> None:
         self.integrand, self.region, self.density = integrand, region, density
         self.panel, self.accuracy, self.noise = panel, accuracy, 4 * density.noise + 1e-14
-        self.d, self.shares = len(region.window), np.arange(1, panels) / panels
+        self.d, self.fractions = len(region.window), np.arange(1, panels) / panels
         first_nodes = (max(panels - 1, 0) * panel.nodes.size) ** self.d
         self.budget = _BUDGETS[self.d - 1] + first_nodes * (integrand.m + 1 + self.d)
-        # The greatest panel mass so far on each axis, in logs: errors are judged against it.
+        # The greatest panel mass so far on each axis, in logs: errors are relative to it.
         self.peaks = [-1e300] * self.d
         self.edges, self.chords = np.empty(0), region.chords
         self.tree: Any = None
-        self.in_vain = [0] * self.d
+        self.failed_searches = [0] * self.d
 
     def integrate(self, earlier: Array) -> _Lines:
         """Integrate over the remaining axes, at each column of the earlier coordinates."""
@@ -164,7 +164,7 @@ class _Builder:
         for depth in range(_MOST_SPLITS + 1):
             t = self.panel.spread_over(left, right)
             inner = self.integrate(np.vstack([earlier[:, line.repeat(order)], t.ravel()]))
-            log_scales, integrals, failed, rough = self._judged(inner, left, right, axis)
+            log_scales, integrals, failed, nonsmooth = self._estimates(inner, left, right, axis)
             failed &= (right - left > 1e3 * np.spacing(1 + np.abs(left))) & (depth < _MOST_SPLITS)
             failed &= self.budget > 0
             nodes, panels = inner.nodes, inner.owners // order
@@ -178,18 +178,25 @@ class _Builder:
             edges += [left, right]
             if not failed.any():
                 break
-            line, left, right, rough = line[failed], left[failed], right[failed], rough[failed]
+            line, left, right, nonsmooth = (
+                line[failed],
+                left[failed],
+                right[failed],
+                nonsmooth[failed],
+            )
             cut = (left + right) / 2
             # A false break can shave off slivers for ever, so deep splits bisect every other time.
             if (
-                rough.any()
+                nonsmooth.any()
                 and (depth or self.d == 1)
                 and (depth < 8 or depth % 2)
-                and self._may_chase(axis)
+                and self._may_search(axis)
             ):
-                cut[rough], sharp = self._breaks(earlier[:, line[rough]], left[rough], right[rough])
-                self.in_vain[axis] *= not sharp.any()
-                breaks.append(np.array([line, cut])[:, rough][:, sharp])
+                cut[nonsmooth], sharp = self._breaks(
+                    earlier[:, line[nonsmooth]], left[nonsmooth], right[nonsmooth]
+                )
+                self.failed_searches[axis] *= not sharp.any()
+                breaks.append(np.array([line, cut])[:, nonsmooth][:, sharp])
             line, left, right = np.tile(line, 2), np.append(left, cut), np.append(cut, right)
         if axis == 0:
             self.edges = np.unique(np.concatenate(edges))
@@ -198,9 +205,9 @@ class _Builder:
         parts = (np.concatenate(part, axis=-1) for part in zip(*finished, strict=True))
         return _summed(count, *(finished[0] if len(finished) == 1 else parts))
 
-    def _may_chase(self, axis: int) -> bool:
+    def _may_search(self, axis: int) -> bool:
         """Whether to look for breaks. With three axes, searches in vain make the next rarer."""
-        count = self.in_vain[axis] = self.in_vain[axis] + 1
+        count = self.failed_searches[axis] = self.failed_searches[axis] + 1
         return self.d < 3 or math.isqrt(count - 1) ** 2 == count - 1
 
     def _note_chords(self, earlier: Array, breaks: Array) -> None:
@@ -218,24 +225,24 @@ class _Builder:
 
     def _first_panels(self, earlier: Array) -> tuple[Array, Array, Array]:
         region, axis = self.region, len(earlier)
-        (low, high), ladder = region.window[axis], _FINE_KNOTS if self.d == 1 else _COARSE_KNOTS
-        knots = np.concatenate([[low, high], -ladder[ladder < -low], ladder[ladder < high]])
-        marks = region.marks[axis]
+        (low, high), grid = region.window[axis], _FINE_KNOTS if self.d == 1 else _COARSE_KNOTS
+        knots = np.concatenate([[low, high], -grid[grid < -low], grid[grid < high]])
+        breakpoints = region.breakpoints[axis]
         if axis:
-            u = region.frame.centre[axis] + region.frame.offsets(region.marks)[axis]
-            marks = region.frame.along(earlier, u)
+            u = region.frame.centre[axis] + region.frame.offsets(region.breakpoints)[axis]
+            breakpoints = region.frame.along(earlier, u)
         if axis == self.d - 1 and self.chords.size:
             nearest = self._chord_tree().query(earlier.T, 2, distance_upper_bound=0.2)[1]
-            marks = np.hstack([marks, np.append(self.chords[-1], low)[nearest]])
-        rows = np.empty((earlier.shape[1], knots.size + marks.shape[-1]))
-        rows[:, : knots.size], rows[:, knots.size :] = knots, marks
+            breakpoints = np.hstack([breakpoints, np.append(self.chords[-1], low)[nearest]])
+        rows = np.empty((earlier.shape[1], knots.size + breakpoints.shape[-1]))
+        rows[:, : knots.size], rows[:, knots.size :] = knots, breakpoints
         limits = np.clip(region.frame.limits(earlier), low, high)
-        rows = np.hstack([rows, limits[:, :1] + np.diff(limits) * self.shares])
+        rows = np.hstack([rows, limits[:, :1] + np.diff(limits) * self.fractions])
         rows = np.sort(np.clip(rows, limits[:, :1], limits[:, 1:]))
         line, place = np.nonzero(np.diff(rows) > 1e-14)
         return line, rows[line, place], rows[line, place + 1]
 
-    def _judged(self, inner: _Lines, left: Array, right: Array, axis: int) -> tuple[Array, ...]:
+    def _estimates(self, inner: _Lines, left: Array, right: Array, axis: int) -> tuple[Array, ...]:
         """Each panel's log scale and integrals, whether it fails, and whether it seems to kink."""
         order, half = self.panel.nodes.size, (right - left) / 2
         logs = inner.log_masses.reshape(-1, order)
@@ -257,8 +264,12 @@ class _Builder:
         sizes = np.abs(integrals)
         allowed = self.accuracy / 3**axis * np.maximum((sizes * shares).max(axis=1), 1)[:, None]
         # No split can remove the rounding in the exponent, or in the places of the nodes.
-        pull = np.abs(self.density.y * self.density.spread) @ sizes[1:] / sizes[0]
-        noise = self.noise + 4 * EPS * (pull + np.abs(shift)) + _NUDGE * (1 + np.abs(left)) / half
+        exponent_size = np.abs(self.density.y * self.density.spread) @ sizes[1:] / sizes[0]
+        noise = (
+            self.noise
+            + 4 * EPS * (exponent_size + np.abs(shift))
+            + _NUDGE * (1 + np.abs(left)) / half
+        )
         failing = (errors * shares > allowed) & (last > noise * (sizes + sizes[0]))
         failed = failing.any(axis=0)
         if self.d == 1:
@@ -278,28 +289,28 @@ class _Builder:
         low, width = left + nudge, right - left - 2 * nudge
         # A break this near an edge is not worth finding: panels are graded towards it.
         margin = width / 200 if inner_axes else 3 * nudge
-        chased, sharp = np.arange(left.size), np.ones(left.size, dtype=bool)
+        active, sharp = np.arange(left.size), np.ones(left.size, dtype=bool)
         previous, budget = np.zeros(left.size), self.budget
         for _ in range(_MOST_SPLITS):
-            t = low[chased, None] + width[chased, None] * grid
-            inner = self.integrate(np.vstack([earlier[:, chased.repeat(grid.size)], t.ravel()]))
+            t = low[active, None] + width[active, None] * grid
+            inner = self.integrate(np.vstack([earlier[:, active.repeat(grid.size)], t.ravel()]))
             logs = np.where(inner.log_masses > -np.inf, inner.log_masses, -1e9)
-            bends = np.abs(np.diff(np.vstack([logs, inner.means]).reshape(-1, *t.shape), 2))
-            bends = bends.max(axis=0)
-            low[chased] += width[chased] * bends.argmax(axis=1) / steps
-            width[chased] /= shrink
-            # Each step is judged alone: a narrow peak looks sharp until the grid resolves it.
-            sharp[chased] = 1.5 * shrink**1.5 * bends.max(axis=1) > previous[chased]
-            previous[chased] = bends.max(axis=1)
+            differences = np.abs(np.diff(np.vstack([logs, inner.means]).reshape(-1, *t.shape), 2))
+            differences = differences.max(axis=0)
+            low[active] += width[active] * differences.argmax(axis=1) / steps
+            width[active] /= shrink
+            # Each step is tested alone: a narrow peak looks sharp until the grid resolves it.
+            sharp[active] = 1.5 * shrink**1.5 * differences.max(axis=1) > previous[active]
+            previous[active] = differences.max(axis=1)
             at_left, at_right = low + width < left + margin, low > right - margin
-            chased = np.flatnonzero(sharp & ~at_left & ~at_right & (width > nudge / 4))
-            if not chased.size:
+            active = np.flatnonzero(sharp & ~at_left & ~at_right & (width > nudge / 4))
+            if not active.size:
                 break
-        # The search takes time but keeps no nodes, so it is charged less.
+        # The search takes time but keeps no nodes, so it uses less of the budget.
         self.budget = budget - (budget - self.budget) / 3
-        share = np.select([~sharp, at_left, at_right], [1 / 2, 1 / 8, 7 / 8], np.nan)
-        found = np.isnan(share)
-        return np.where(found, low + width / 2, left + share * (right - left)), found
+        fraction = np.select([~sharp, at_left, at_right], [1 / 2, 1 / 8, 7 / 8], np.nan)
+        found = np.isnan(fraction)
+        return np.where(found, low + width / 2, left + fraction * (right - left)), found
 
 
 def _hidden_peaks(logs: Array, nodes: Array) -> Array:

@@ -15,11 +15,11 @@ from .._verify.certificate import Certificate
 from ..errors import ConvergenceError, InfeasibleError
 from . import failures
 from .discrete import Discrete, log_total
-from .faces import exposing_face
+from .facial_reduction import exposing_face
+from .farkas import Counterexample, RayChecker
 from .integrand import Integrand, Tilted
-from .layout import Layout
-from .oversights import Oversight, check_range, end_effect, overlooked
-from .proofs import Examiner, Objection
+from .mesh import Mesh
+from .missed_mass import MissedMass, check_range, end_effect, find_missed_mass
 from .quadrature import Region, Rule, adapted_rule
 from .tails import Tails
 from .tilting import LOOSEST_TOL, Tilting
@@ -62,26 +62,26 @@ class _Search:
     """The rounds of one solve, and the checks that have failed so far."""
 
     def __init__(self, integrand: Integrand, tol: float | None, settings: dict[str, Any]) -> None:
-        self.layout = Layout(integrand)
-        self.tilting = Tilting(self.layout, tol, settings)
+        self.mesh = Mesh(integrand)
+        self.tilting = Tilting(self.mesh, tol, settings)
         self.accuracy = self.tilting.tol / 10
         # The tails of the last solution. Once there is one, the problem is known to be feasible.
         self.tails: Tails | None = None
         self.failed_checks = self.failed_solves = 0
-        self.least_miss = math.inf
-        self.oversights: list[float] = []
+        self.least_residual = math.inf
+        self.missed_sizes: list[float] = []
 
     def run(self) -> Fit:
-        layout = self.layout
-        rule = layout.first_rule(self.tilting.density)
+        mesh = self.mesh
+        rule = mesh.first_rule(self.tilting.density)
         for turn in range(1, _MOST_ROUNDS + 1):
-            nodes = Discrete(layout.integrand, rule.t, rule.table, rule.log_weights)
-            layout.learn_from(rule)
+            nodes = Discrete(mesh.integrand, rule.t, rule.table, rule.log_weights)
+            mesh.learn_from(rule)
             if (result := self._advance(nodes)) is not None:
                 result.details.update(rounds=turn, nodes=nodes.t.shape[1])
                 return result
-            accuracy = 1e-4 if layout.rough or layout.growth else self.accuracy
-            rule = layout.rule(self.tilting.density, accuracy)
+            accuracy = 1e-4 if mesh.coarse or mesh.growth else self.accuracy
+            rule = mesh.rule(self.tilting.density, accuracy)
         raise failures.on_edge()
 
     def _advance(self, nodes: Discrete) -> Fit | None:
@@ -90,66 +90,64 @@ class _Search:
         try:
             found, tails = tilting.solve(nodes)
         except InfeasibleError as error:
-            self._object_to(nodes, np.asarray(error.ray))
+            self._check_ray(nodes, np.asarray(error.ray))
             return None
         except ConvergenceError as error:
             deadline.check()
             self._recover(nodes, error)
             return None
         on_edge = found.status is Status.BOUNDARY or tilting.density.noise > _RUNAWAY_NOISE
-        if on_edge and self._reduce(nodes, found.weights):
+        if on_edge and self._reduce_to_face(nodes, found.weights):
             return None
         if tilting.density.noise > 0.1:
-            # Multipliers that outgrow floating point are a ray, to targets on the edge.
+            # Multipliers that outgrow floating point are a Farkas ray, to targets on the edge.
             self.tails = None
-            self._object_to(nodes, tilting.density.y / np.abs(tilting.density.y).max())
+            self._check_ray(nodes, tilting.density.y / np.abs(tilting.density.y).max())
             return None
         tilting.start, self.tails = tilting.density.y, tails
-        if tails.inside and not self.layout.rough and (result := self._check(found, tails)):
+        if tails.inside and not self.mesh.coarse and (result := self._check(found, tails)):
             return result
-        self.layout.follow(
-            nodes, found.weights, tails, tilting.density, tilting.bounds, tilting.tol
-        )
+        self.mesh.follow(nodes, found.weights, tails, tilting.density, tilting.bounds, tilting.tol)
         return None
 
     def _check(self, found: Solution, tails: Tails) -> Fit | None:
-        """Judge the density on a wider rule of higher order, adapted to it afresh."""
-        layout, tilting = self.layout, self.tilting
+        """Verify the density on a wider rule of higher order, adapted to it afresh."""
+        mesh, tilting = self.mesh, self.tilting
         integrand, density, tol = (
-            layout.integrand,
+            mesh.integrand,
             tilting.density,
             tilting.tol_for(tilting.density),
         )
-        region = layout.widened(_MARGIN)
-        rule = adapted_rule(integrand, region, density, layout.check_order, self.accuracy / 2)
-        layout.learn_from(rule)
+        region = mesh.widened(_MARGIN)
+        rule = adapted_rule(integrand, region, density, mesh.check_order, self.accuracy / 2)
+        mesh.learn_from(rule)
         nodes = Discrete(integrand, rule.t, rule.table, rule.log_weights)
-        certificate = nodes.judge(integrand.bounds, density, tol)
-        if certificate.ok and rule.complete and not tails.endless.any():
-            if (oversight := overlooked(integrand, region, density, rule, tol)) is not None:
-                self._attend_to(oversight)
+        certificate = nodes.verify(integrand.bounds, density, tol)
+        if certificate.ok and rule.complete and not tails.divergent.any():
+            if (missed := find_missed_mass(integrand, region, density, rule, tol)) is not None:
+                self._cover(missed)
                 return None
-            for row in layout.unseen:
+            for row in mesh.unseen:
                 if np.ptp(nodes.table[row]) == 0:
                     raise failures.unseen(integrand, row, nodes.table[row, 0])
             check_range(integrand, region.frame, density, rule, tol)
             effect = end_effect(integrand, region.frame, density, rule)
             if effect > (tilting.given_tol or LOOSEST_TOL):
-                raise failures.crowded_end(effect)
+                raise failures.mass_at_end(effect)
             certificate = replace(certificate, tol=max(tol, effect))
             return self._fit(nodes, found, certificate, region, rule)
         tilting.refuse_if_unattained(nodes, tails, tol)
         # The margin may hold mass that the rays cannot see: a narrow peak, or a curved ridge.
-        layout.region = replace(layout.region, window=region.window)
-        # A large miss means that the check found a new peak, which the next rule will have. One
-        # that falls fast needs only more rounds.
-        miss = certificate.worst
-        stalled = self.least_miss / 3 < miss < 1e-3
-        self.least_miss = min(miss, self.least_miss)
+        mesh.region = replace(mesh.region, window=region.window)
+        # A large residual means that the check found a new peak, which the next rule will have.
+        # One that falls fast needs only more rounds.
+        residual = certificate.worst
+        stalled = self.least_residual / 3 < residual < 1e-3
+        self.least_residual = min(residual, self.least_residual)
         self.failed_checks += stalled
         if stalled:
             self.accuracy /= 10
-        if miss < 2 * tol:
+        if residual < 2 * tol:
             # The discrete solve may have stopped just inside the tolerance.
             tilting.settings["tol"] /= 2
         if self.failed_checks == _MOST_FAILED_CHECKS or not rule.complete:
@@ -159,77 +157,77 @@ class _Search:
     def _fit(
         self, nodes: Discrete, found: Solution, certificate: Certificate, region: Region, rule: Rule
     ) -> Fit:
-        layout, tilting = self.layout, self.tilting
+        mesh, tilting = self.mesh, self.tilting
         density, weights = tilting.density, nodes.weights(tilting.density)
         moments = nodes.table[:-1] @ weights / weights.sum()
         return Fit(
-            layout.integrand,
+            mesh.integrand,
             density,
             found,
             certificate,
             moments,
             float(-density.y @ (moments - density.centre) - density.zeta),
             log_total(nodes.table[-1] + nodes.log_weights),
-            layout.integrand.owners(np.flatnonzero(layout.forcing)),
+            mesh.integrand.owners(np.flatnonzero(mesh.forcing)),
             region,
             rule.edges,
             {"iterations": tilting.iterations, "check_nodes": weights.size},
         )
 
-    def _attend_to(self, oversight: Oversight) -> None:
+    def _cover(self, missed: MissedMass) -> None:
         """Put nodes where the search found mass, unless that has stopped making a difference."""
-        layout = self.layout
-        if np.isclose(self.oversights, oversight.size, rtol=1e-3, atol=0).sum() >= 2:
+        mesh = self.mesh
+        if np.isclose(self.missed_sizes, missed.size, rtol=1e-3, atol=0).sum() >= 2:
             raise failures.unlocated()
-        if not layout.on_line and not self.oversights:
+        if not mesh.on_line and not self.missed_sizes:
             # The new mass may draw the frame so far that it loses sight of the old.
-            layout.include(np.zeros_like(oversight.points))
-        self.oversights.append(oversight.size)
-        layout.include(oversight.points)
+            mesh.include(np.zeros_like(missed.points))
+        self.missed_sizes.append(missed.size)
+        mesh.include(missed.points)
 
-    def _object_to(self, nodes: Discrete, ray: Array) -> None:
-        """Raise the proof if it holds everywhere. If not, put nodes where it fails."""
+    def _check_ray(self, nodes: Discrete, ray: Array) -> None:
+        """Raise the Farkas ray if it holds everywhere. If not, put nodes where it fails."""
         try:
-            objection = Examiner(
-                nodes, self.layout.region, self.layout.rays, self.tilting.bounds
-            ).object_to_proof(ray)
+            counterexample = RayChecker(
+                nodes, self.mesh.region, self.mesh.rays, self.tilting.bounds
+            ).check_farkas_ray(ray)
         except InfeasibleError as error:
             raise (error if self.tails is None else failures.on_edge()) from None
-        self._follow(nodes, objection)
+        self._add_nodes(nodes, counterexample)
 
-    def _reduce(self, nodes: Discrete, weights: Array) -> bool:
+    def _reduce_to_face(self, nodes: Discrete, weights: Array) -> bool:
         """Carry zeros that the targets force from the nodes to the whole support, if any do."""
-        layout, tilting = self.layout, self.tilting
-        face = exposing_face(layout.integrand, nodes.table[:-1], weights)
+        mesh, tilting = self.mesh, self.tilting
+        face = exposing_face(mesh.integrand, nodes.table[:-1], weights)
         if face is None:
             return False
-        objection = Examiner(nodes, layout.region, layout.rays, tilting.bounds).object_to_face(face)
-        if objection is not None:
-            self._follow(nodes, objection)
+        counterexample = RayChecker(nodes, mesh.region, mesh.rays, tilting.bounds).check_face(face)
+        if counterexample is not None:
+            self._add_nodes(nodes, counterexample)
         else:
-            layout.restrict(face)
+            mesh.restrict(face)
             # Multipliers that had run off along the ray are no guide to the rest.
             tilting.density, tilting.start = nodes.tilted(0 * face.ray, weights), None
         return True
 
-    def _follow(self, nodes: Discrete, objection: Objection) -> None:
-        layout = self.layout
-        layout.include(objection.points)
-        logs = -objection.y @ nodes.table[:-1]
-        self.tilting.density = nodes.tilted(objection.y, np.exp(logs - log_total(logs)))
-        layout.rough = not layout.on_line
+    def _add_nodes(self, nodes: Discrete, counterexample: Counterexample) -> None:
+        mesh = self.mesh
+        mesh.include(counterexample.points)
+        logs = -counterexample.y @ nodes.table[:-1]
+        self.tilting.density = nodes.tilted(counterexample.y, np.exp(logs - log_total(logs)))
+        mesh.coarse = not mesh.on_line
 
     def _recover(self, nodes: Discrete, error: ConvergenceError) -> None:
         """Refine around the last iterate of a solve that failed, since the rule may be at fault."""
-        layout, tilting = self.layout, self.tilting
-        if self.tails is not None and layout.growth > 8 and not tilting.restraining_rows():
+        mesh, tilting = self.mesh, self.tilting
+        if self.tails is not None and mesh.growth > 8 and not tilting.restraining_rows():
             raise failures.escaping(
-                layout.integrand, layout.rays, self.tails, tilting.density
+                mesh.integrand, mesh.rays, self.tails, tilting.density
             ) from None
-        if error.weights is not None and self._reduce(nodes, error.weights):
+        if error.weights is not None and self._reduce_to_face(nodes, error.weights):
             return
         self.failed_solves += 1
         if self.failed_solves > 3 or error.y is None or error.weights is None:
             raise error
         tilting.density, tilting.start = nodes.tilted(error.y, error.weights), error.y
-        layout.reframe(nodes, error.weights, layout.region.window, tilting.density, tilting.tol)
+        mesh.reframe(nodes, error.weights, mesh.region.window, tilting.density, tilting.tol)

@@ -6,8 +6,8 @@ import numpy as np
 
 from .._base.inputs import Array
 from .coordinates import STRETCH, Frame
+from .initial_guess import scan_points
 from .integrand import Integrand
-from .landmarks import scan_points
 from .quadrature import Region
 from .tails import Rays
 
@@ -22,7 +22,7 @@ _DISTANCES, _BISECTIONS = np.append(0, np.geomspace(1e-12, 10, 200)), 52
 
 def cloud(region: Region, size: int) -> Array:
     """Points, in t, that fill the part of the window that lies in the support."""
-    t = _shares(len(region.window), size)
+    t = _unit_points(len(region.window), size)
     for j, row in enumerate(t):
         low, high = np.clip(region.frame.limits(t[:j]), *region.window[j]).T
         row[:] = low + (high - low) * row
@@ -71,7 +71,7 @@ def prior_peak(integrand: Integrand) -> Array:
 
 def _across_prior(integrand: Integrand, size: int) -> Array:
     """Points, in x, that owe nothing to the targets, which may have led the window astray."""
-    x = _shares(len(integrand.box), size)
+    x = _unit_points(len(integrand.box), size)
     for j, (low, high) in enumerate(integrand.box):
         if np.isfinite(high - low):
             x[j] = low + (high - low) * x[j]
@@ -84,5 +84,5 @@ def _across_prior(integrand: Integrand, size: int) -> Array:
     return x
 
 
-def _shares(d: int, size: int) -> Array:
+def _unit_points(d: int, size: int) -> Array:
     return np.linspace(0, 1, size)[None] if d == 1 else np.random.default_rng(0).random((d, size))

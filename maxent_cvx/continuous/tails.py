@@ -12,7 +12,7 @@ from .._base.inputs import Array, Mask
 from .coordinates import Frame
 from .integrand import Integrand, Tilted, usable
 
-_RUNGS = np.concatenate([np.arange(0, 4, 0.05), 4 * 1.04 ** np.arange(130)])
+_RADII = np.concatenate([np.arange(0, 4, 0.05), 4 * 1.04 ** np.arange(130)])
 # A prior that falls this far and then reads zero has underflowed, not ended.
 _UNDERFLOW = 200.0
 _SAME_RATIO = 1e-6
@@ -24,29 +24,29 @@ def _directions(d: int) -> Array:
 
 
 class Rays:
-    """The table along rays from a frame's centre. Arrays end in the axes (ray, rung)."""
+    """The table along rays from a frame's centre. Arrays end in the axes (ray, radius)."""
 
     def __init__(self, integrand: Integrand, frame: Frame) -> None:
         d = len(frame.axes)
-        free = _directions(d)[:, :, None] * _RUNGS
+        free = _directions(d)[:, :, None] * _RADII
         self.frame, self.shape = frame, free.shape[1:]
         self.t = frame.clipped(free.reshape(d, -1))
         self.table = integrand.in_frame(frame, self.t)
         self.usable = usable(self.table).reshape(self.shape)
         # The last point of each ray at which anything is known, as an index into the table.
-        last = _RUNGS.size - 1 - self.usable[:, ::-1].argmax(axis=1)
-        self.ends = np.arange(len(last)) * _RUNGS.size + last
+        last = _RADII.size - 1 - self.usable[:, ::-1].argmax(axis=1)
+        self.ends = np.arange(len(last)) * _RADII.size + last
 
     @cached_property
     def cut_off(self) -> Mask:
         """The rays that end where floating point does, short of the support's own end."""
         table, ends = self.table, self.ends
-        at_top = ends % _RUNGS.size == _RUNGS.size - 1
+        at_top = ends % _RADII.size == _RADII.size - 1
         beyond = table[-1, np.where(at_top, ends, ends + 1)]
         peak = np.max(table[-1], where=self.usable.ravel(), initial=-np.inf)
         prior_ends = (beyond == -np.inf) & (table[-1, ends] > peak - _UNDERFLOW)
         warped = np.array([[axis.warped] for axis in self.frame.axes])
-        t, unclipped = self.t[:, ends], np.abs(self.t[:, ends]) == _RUNGS[-1]
+        t, unclipped = self.t[:, ends], np.abs(self.t[:, ends]) == _RADII[-1]
         at_wall = at_top & ~(unclipped | (warped & (_directions(len(t)) != 0))).any(axis=0)
         return np.asarray(~prior_ends & ~at_wall & self.usable.any(axis=1))
 
@@ -58,24 +58,24 @@ class Rays:
         """
         found = []
         for ray in np.flatnonzero(self.cut_off & rows.any()):
-            span = slice(ray * _RUNGS.size, self.ends[ray] + 1)
+            span = slice(ray * _RADII.size, self.ends[ray] + 1)
             distance = np.abs(self.t[:, span]).max(axis=0)
             points = span.start + np.searchsorted(distance, distance[-1] * np.array([0.5, 0.75, 1]))
             table = self.table[:, points]
             features = table[:-1] / spread[:, None] * rows[:, None]
             top = features[np.abs(features[:, -1]).argmax()]
-            shares = features / top
+            ratios = features / top
             # Rows that keep their ratio to the largest grow with it.
-            group = np.abs(shares[:, 1] - shares[:, 2]) < _SAME_RATIO * np.abs(shares[:, 2])
+            group = np.abs(ratios[:, 1] - ratios[:, 2]) < _SAME_RATIO * np.abs(ratios[:, 2])
             others = np.abs(features[~group]).sum(axis=0) + np.abs(table[-1]) + 1
             half, most, end = np.abs(top) / others
             if half < most < end and end > 1.8 * half and abs(np.sign(top).sum()) == 3:
-                found.append((group * shares[:, 2] * np.sign(top[2]) * spread, int(ray)))
+                found.append((group * ratios[:, 2] * np.sign(top[2]) * spread, int(ray)))
         return found
 
     def unrestrained(self, end: int, rows: Mask) -> bool:
         """Whether, on the ray to this end, the prior does not decay and these rows stay bounded."""
-        span = slice(end - end % _RUNGS.size, end + 1)
+        span = slice(end - end % _RADII.size, end + 1)
         table, distance = self.table[:, span], np.abs(self.t[:, span]).max(axis=0)
         sizes = np.abs(table[:-1][rows])
         # On a warped axis it is sinh(t) that is the logarithm of the distance.
@@ -100,9 +100,9 @@ class Tails:
     ----------
     needed : ndarray of shape (d, 2)
         The window that holds all such points.
-    falling : bool
+    decaying : bool
         Whether the density only falls outside the present window, and dies away.
-    endless : ndarray of shape (m,)
+    divergent : ndarray of shape (m,)
         The optional rows whose integrals do not converge. They are not counted in the above.
     worst : int
         The point outside the window that matters most, as an index into the rays' table.
@@ -113,10 +113,10 @@ class Tails:
     ) -> None:
         logs, features = density.evaluate(rays.table)
         floor, ends = math.log(negligible), rays.ends[rays.cut_off]
-        self.endless = optional & (logs[ends] + np.log(np.abs(features[:, ends])) > floor).any(1)
-        sizes = np.abs(features[~self.endless]).max(axis=0, initial=1)
+        self.divergent = optional & (logs[ends] + np.log(np.abs(features[:, ends])) > floor).any(1)
+        sizes = np.abs(features[~self.divergent]).max(axis=0, initial=1)
         levels = logs + np.log(sizes)
-        # Between two rungs a narrow peak can rise by about as much as it falls to either.
+        # Between two radii a narrow peak can rise by about as much as it falls to either.
         before, here, after = (levels.reshape(rays.shape)[:, i : i - 2 or None] for i in range(3))
         peaks = (here > before) & (here > after) & (np.minimum(before, after) > -np.inf)
         here += np.where(peaks, np.maximum(here - before, here - after) / 4, 0)
@@ -134,4 +134,4 @@ class Tails:
         if len(window) > 1 and not rays.cut_off.any():
             # Every ray ends at a wall, so no mass can escape.
             rising[:] = False
-        self.falling = not self.open_ends.size and not (rising & live & outside).any()
+        self.decaying = not self.open_ends.size and not (rising & live & outside).any()

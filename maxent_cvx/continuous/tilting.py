@@ -14,9 +14,9 @@ from .._verify.certificate import DEFAULT_TOL, UNPOLISHED_TOL
 from ..errors import ConvergenceError, InfeasibleError
 from . import failures
 from .discrete import Discrete, bounded_rows
-from .escapes import integrable, with_shortfalls
+from .integrability import integrable, with_shortfalls
 from .integrand import Tilted
-from .layout import Layout
+from .mesh import Mesh
 from .tails import Tails
 
 # The default tolerance rises with the rounding in the features, but no further than this.
@@ -28,13 +28,13 @@ _FARTHEST_TRUSTED = 1e9
 class Tilting:
     """The best density so far, and what integrability has required of its multipliers."""
 
-    def __init__(self, layout: Layout, tol: float | None, settings: dict[str, Any]) -> None:
-        self.layout, m, polished = layout, layout.integrand.m, settings.get("polish", True)
+    def __init__(self, mesh: Mesh, tol: float | None, settings: dict[str, Any]) -> None:
+        self.mesh, m, polished = mesh, mesh.integrand.m, settings.get("polish", True)
         self.given_tol = tol or (None if polished else UNPOLISHED_TOL)
         self.tol = self.given_tol or DEFAULT_TOL
         self.settings = {**settings, "tol": min(self.tol, DEFAULT_TOL) if polished else self.tol}
         # Integrability fixes the signs of some multipliers, which opens one side of their rows.
-        self.bounds = layout.integrand.bounds.copy()
+        self.bounds = mesh.integrand.bounds.copy()
         self.opened: dict[int, str] = {}
         # Where several rows grow together, it lowers their targets instead.
         self.shortfall, self.escaping = np.zeros(m), dict[int, str]()
@@ -44,40 +44,40 @@ class Tilting:
 
     def solve(self, nodes: Discrete) -> tuple[Solution, Tails]:
         """Solve on the nodes, keeping to multipliers that are integrable if any will do."""
-        if self.shortfall.any() and (best := self._let_mass_escape(nodes)):
+        if self.shortfall.any() and (best := self._solve_with_shortfalls(nodes)):
             return best
         self.shortfall, self.escaping = 0 * self.shortfall, {}
-        # On a box of ordinary size, the prior itself is as good a start as a bell.
+        # On a box of ordinary size, the prior itself is as good a start as a Gaussian.
         fresh = self.start is None and np.abs(nodes.t).max() > 1
-        start = nodes.bell_start() if fresh else self.start
+        start = nodes.gaussian_start() if fresh else self.start
         if start is self.density.y:
             # From a start that new nodes overwhelm, the core would begin again at zero.
             for row, sign in self.restraining_rows():
-                start = nodes.tamed_start(replace(self.density, y=start), row, sign)
+                start = nodes.damped_start(replace(self.density, y=start), row, sign)
         found, self.density, tails = self._attempt(nodes, self.bounds, start)
         if found.status is Status.BOUNDARY:
             return found, tails
-        if not tails.falling and self._open_dominant_rows():
+        if not tails.decaying and self._open_dominant_rows():
             found, self.density, tails = self._attempt(nodes, self.bounds, self.density.y)
         # A multiplier that should be zero is left at 1e-16, which is enough to diverge.
         bounds, density, latest = self.bounds.copy(), self.density, tails
-        while not latest.falling and density.y.any():
-            pull = density.y * (self.layout.rays.table[:-1, latest.worst] - density.centre)
-            culprit = np.where(density.y != 0, pull, np.inf).argmin()
-            if abs(density.y[culprit]) * density.spread[culprit] > 1e-2 * (
+        while not latest.decaying and density.y.any():
+            terms = density.y * (self.mesh.rays.table[:-1, latest.worst] - density.centre)
+            row = int(np.where(density.y != 0, terms, np.inf).argmin())
+            if abs(density.y[row]) * density.spread[row] > 1e-2 * (
                 np.abs(density.y) @ density.spread + 1e-3
             ):
                 break
-            bounds[:, culprit] = -np.inf, np.inf
+            bounds[:, row] = -np.inf, np.inf
             trial, density, latest = self._attempt(nodes, bounds, density.y)
-            if not nodes.judge(self.bounds, density, self.tol_for(density)).ok:
+            if not nodes.verify(self.bounds, density, self.tol_for(density)).ok:
                 break
             found, self.density, tails = trial, density, latest
-        return (not tails.falling and self._let_mass_escape(nodes)) or (found, tails)
+        return (not tails.decaying and self._solve_with_shortfalls(nodes)) or (found, tails)
 
-    def _let_mass_escape(self, nodes: Discrete) -> tuple[Solution, Tails] | None:
+    def _solve_with_shortfalls(self, nodes: Discrete) -> tuple[Solution, Tails] | None:
         """The best solution that rows which grow together allow, if its density dies away."""
-        dominant = self.layout.rays.dominant(self.density.spread, bounded_rows(self.bounds))
+        dominant = self.mesh.rays.dominant(self.density.spread, bounded_rows(self.bounds))
         shared = [(v, ray) for v, ray in dominant if np.count_nonzero(v) > 1]
         if not shared:
             return None
@@ -91,11 +91,11 @@ class Tilting:
             return None
         y = integrable(found.y * bounded_rows(self.bounds), directions)
         density = nodes.tilted(y, found.weights)
-        if not (tails := self._tails(density)).falling:
+        if not (tails := self._tails(density)).decaying:
             return None
         self.density, self.shortfall = density, shortfall
         self.escaping = {
-            row: self.layout.rays.towards(ray)
+            row: self.mesh.rays.towards(ray)
             for v, ray in shared
             for row in np.flatnonzero(v * shortfall).tolist()
         }
@@ -111,18 +111,18 @@ class Tilting:
 
     def _tails(self, density: Tilted) -> Tails:
         optional = ~bounded_rows(self.bounds)
-        return Tails(self.layout.rays, density, self.layout.region.window, optional, self.tol / 1e3)
+        return Tails(self.mesh.rays, density, self.mesh.region.window, optional, self.tol / 1e3)
 
     def _open_dominant_rows(self) -> bool:
         """Drop each bound whose multiplier would have a sign that makes the integral diverge."""
         changed = False
         while True:
             bounded, before = bounded_rows(self.bounds), self.bounds.copy()
-            for direction, ray in self.layout.rays.dominant(self.density.spread, bounded):
+            for direction, ray in self.mesh.rays.dominant(self.density.spread, bounded):
                 row, *others = np.flatnonzero(direction).tolist()
                 if not others:
                     self.bounds[int(direction[row] < 0), row] = -direction[row] * np.inf
-                    self.opened.setdefault(row, self.layout.rays.towards(ray))
+                    self.opened.setdefault(row, self.mesh.rays.towards(ray))
             if np.array_equal(before, self.bounds):
                 return changed
             changed = True
@@ -139,21 +139,21 @@ class Tilting:
     def refuse_if_unattained(self, nodes: Discrete, tails: Tails, tol: float) -> None:
         """Raise if this is the best density that can be integrated, and it misses a target."""
         density, towards = self.density, self.opened | self.escaping
-        if not towards or not nodes.judge(self.bounds - self.shortfall, density, tol).ok:
+        if not towards or not nodes.verify(self.bounds - self.shortfall, density, tol).ok:
             return
         weights = nodes.weights(density)
-        moments, (low, high) = nodes.table[:-1] @ weights, self.layout.integrand.bounds
-        misses = np.abs(moments - np.clip(moments, low, high)) / density.spread
+        moments, (low, high) = nodes.table[:-1] @ weights, self.mesh.integrand.bounds
+        residuals = np.abs(moments - np.clip(moments, low, high)) / density.spread
         if self.escaping:
             # A tail so heavy that only rounding in y ends it could have made up the shortfall.
             sizes = np.abs(density.evaluate(nodes.table)[1][list(self.escaping)]).max(axis=0)
-            doubt = 1e3 * weights @ (sizes * (sizes > _FARTHEST_TRUSTED))
-            misses[:] = np.abs(self.shortfall / density.spread).max() - doubt
-        misses[tails.endless] = np.inf
-        row = min(self.escaping or [max(towards, key=misses.__getitem__)])
-        if misses[row] > 100 * tol:
+            uncertainty = 1e3 * weights @ (sizes * (sizes > _FARTHEST_TRUSTED))
+            residuals[:] = np.abs(self.shortfall / density.spread).max() - uncertainty
+        residuals[tails.divergent] = np.inf
+        row = min(self.escaping or [max(towards, key=residuals.__getitem__)])
+        if residuals[row] > 100 * tol:
             moment = np.round(moments[row] / density.spread[row], 7) * density.spread[row] + 0.0
             rows = sorted(self.escaping) or [row]
             raise failures.unattained(
-                self.layout.integrand, rows, towards[row], None if tails.endless[row] else moment
+                self.mesh.integrand, rows, towards[row], None if tails.divergent[row] else moment
             )

@@ -120,7 +120,7 @@ class LIMERegressor(_LIME, MultiOutputMixin, RegressorMixin, BaseEstimator):
     n_neighbors : int
         How many neighbours to weigh. A smaller training set is used whole.
     sigma : float
-        The price of distortion. Near zero this is k-NN; when it is large the weights
+        The penalty's weight. Near zero this is k-NN; when it is large the weights
         interpolate linearly. It depends on the features' units, so scale them.
     distortion : Distortion, optional
         Any distortion of the residual in the features. The default is ``Norm(2)``.

@@ -1,4 +1,4 @@
-"""Prove that views on CVaR clash whatever the weights, because CVaR is a coherent risk measure.
+"""Prove that views on CVaR conflict whatever the weights, because CVaR is a coherent risk measure.
 
 It rises with the level, and is monotone, subadditive and positively homogeneous. So if one loss
 is at most ``t + sum(c[i] * loss[i])`` in every scenario, with c >= 0, its CVaR is at most
@@ -14,19 +14,19 @@ from itertools import permutations
 import numpy as np
 
 from .._base import deadline
-from .drafts import Interval, Unknown
 from .free_var import FreeVaR
+from .row_builder import Interval, Unknown
 
-# A proof must hold by more than a certificate lets a row miss, as a share of each loss's range.
+# A conflict must exceed what a certificate lets a row miss, as a share of each loss's range.
 _CLEARANCE = 1e-9
 
 
 def incoherent(unknowns: Sequence[Unknown]) -> list[Unknown]:
     """A floor on a CVaR and a minimal set of caps that rule it out, or nothing."""
     tails = _hard_tails(unknowns)
-    for floor in (tail for tail in tails if tail.draft.lo > -np.inf):
+    for floor in (tail for tail in tails if tail.builder.lo > -np.inf):
         caps = [
-            t for t in tails if t is not floor and t.draft.hi < np.inf and t.level >= floor.level
+            t for t in tails if t is not floor and t.builder.hi < np.inf and t.level >= floor.level
         ]
         if _ruled_out(floor, caps):
             for cap in caps.copy():
@@ -45,7 +45,7 @@ def raised_spans(unknowns: Sequence[Unknown], spans: Sequence[Interval]) -> list
     raised = dict(zip(unknowns, spans, strict=True))
     for floor, cap in permutations(_hard_tails(unknowns), 2):
         if floor.level < cap.level and np.array_equal(floor.loss, cap.loss):
-            rest = (1 - floor.level) * floor.draft.lo - (1 - cap.level) * cap.draft.hi
+            rest = (1 - floor.level) * floor.builder.lo - (1 - cap.level) * cap.builder.hi
             least = (rest - _CLEARANCE * np.ptp(cap.loss)) / (cap.level - floor.level)
             # If no candidate is left, the search refutes the last one.
             lo, hi = raised[cap]
@@ -54,19 +54,19 @@ def raised_spans(unknowns: Sequence[Unknown], spans: Sequence[Interval]) -> list
 
 
 def _hard_tails(unknowns: Sequence[Unknown]) -> list[FreeVaR]:
-    return [u for u in unknowns if isinstance(u, FreeVaR) and u.draft.view.distortion is None]
+    return [u for u in unknowns if isinstance(u, FreeVaR) and u.builder.view.distortion is None]
 
 
 def _ruled_out(floor: FreeVaR, caps: list[FreeVaR]) -> bool:
-    """Look for c by a linear program, adding the worst scenario each time, and check it on all."""
+    """Look for c by a linear program with constraint generation, and check it on every scenario."""
     if not caps:
         return False
     from scipy.optimize import linprog
 
-    # Each loss is measured from its own target, so a proof has shortfall < c @ excess throughout.
+    # Each loss is measured from its own target, so c must make shortfall < c @ excess throughout.
     scale = float(np.ptp(floor.loss)) or 1.0
-    shortfall = (floor.loss - floor.draft.lo) / scale
-    excess = np.array([(cap.loss - cap.draft.hi) / (np.ptp(cap.loss) or 1.0) for cap in caps])
+    shortfall = (floor.loss - floor.builder.lo) / scale
+    excess = np.array([(cap.loss - cap.builder.hi) / (np.ptp(cap.loss) or 1.0) for cap in caps])
     c, scenarios = np.zeros(len(caps)), []
     while True:
         deadline.check()

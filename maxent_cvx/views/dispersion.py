@@ -10,8 +10,8 @@ import numpy as np
 
 from .._base.inputs import EPS, Array, frozen
 from .._base.labels import shared_index
-from .drafts import Draft, Stage
 from .free_mean import FreeMean, variance_row
+from .row_builder import RowBuilder, Stage
 from .rows import Row
 from .statistic import Statistic
 from .variables import Variables
@@ -42,7 +42,7 @@ def variance(values: Any, mean: Any = None) -> Statistic:
 def volatility(values: Any, mean: Any = None) -> Statistic:
     """The posterior standard deviation: `variance` with its target squared.
 
-    The solution reports the row, and a soft view is charged, in units of variance.
+    The solution reports the row, and a soft view is penalised, in units of variance.
 
     Examples
     --------
@@ -113,16 +113,16 @@ class Variance(Statistic):
             raise ValueError(f'mean must be a number, one for each column or "free", not {mean!r}.')
         return cls(x, None, True)
 
-    def add_rows(self, stage: Stage, draft: Draft) -> None:
-        bounds = self._variances(draft.lo, draft.hi)
-        stated = None if self.means is None else self.means[draft.column]
-        if self.free or (stated is None and draft.ledger.reversed):
+    def add_rows(self, stage: Stage, builder: RowBuilder) -> None:
+        bounds = self._variances(builder.lo, builder.hi)
+        stated = None if self.means is None else self.means[builder.column]
+        if self.free or (stated is None and builder.ledger.reversed):
             if stage is Stage.STATED:
-                draft.search(FreeMean(draft, *bounds))
+                builder.search(FreeMean(builder, *bounds))
         elif stage is Stage.VARIANCES or (stage is Stage.STATED and stated is not None):
-            mean = draft.fix(draft.label("mean"), draft.values, stated)
+            mean = builder.fix(builder.label("mean"), builder.values, stated)
             if stage is Stage.VARIANCES:
-                draft.require(variance_row(draft, mean, *bounds))
+                builder.require(variance_row(builder, mean, *bounds))
 
     def _variances(self, lo: float, hi: float) -> tuple[float, float]:
         return lo, hi
@@ -141,31 +141,31 @@ class Correlation(Statistic):
 
     limits = (-1.0, 1.0)
 
-    def add_rows(self, stage: Stage, draft: Draft) -> None:
+    def add_rows(self, stage: Stage, builder: RowBuilder) -> None:
         if stage is Stage.CORRELATIONS:
-            first, second = self._standardised(draft)
-            draft.require(Row("correlation", first * second, draft.lo, draft.hi))
+            first, second = self._standardised(builder)
+            builder.require(Row("correlation", first * second, builder.lo, builder.hi))
         elif stage is Stage.VARIANCES and self.volatilities is not None:
-            self._standardised(draft)
+            self._standardised(builder)
         elif stage is Stage.VARIANCES or self.means is not None:
-            self._means(draft)
+            self._means(builder)
 
-    def _means(self, draft: Draft) -> list[float]:
+    def _means(self, builder: RowBuilder) -> list[float]:
         stated = [None, None] if self.means is None else self.means
         return [
-            draft.fix(self.pair.label("mean", i), values, stated[i])
+            builder.fix(self.pair.label("mean", i), values, stated[i])
             for i, values in enumerate(self.pair.rows)
         ]
 
-    def _standardised(self, draft: Draft) -> list[Array]:
+    def _standardised(self, builder: RowBuilder) -> list[Array]:
         scores = []
-        for i, mean in enumerate(self._means(draft)):
+        for i, mean in enumerate(self._means(builder)):
             label, deviation = self.pair.label("variance", i), self.pair.rows[i] - mean
             stated = None if self.volatilities is None else self.volatilities[i] ** 2
-            spread = math.sqrt(max(draft.fix(label, deviation**2, stated), 0))
+            spread = math.sqrt(max(builder.fix(label, deviation**2, stated), 0))
             if spread <= 64 * EPS * np.abs(self.pair.rows[i]).max():
                 raise ValueError(
-                    f"Constraint {draft.name!r} has no correlation to set: the {label} is zero. "
+                    f"Constraint {builder.name!r} has no correlation to set: the {label} is zero. "
                     "Use a quantity that varies across the scenarios."
                 )
             scores.append(deviation / spread)

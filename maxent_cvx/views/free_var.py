@@ -14,7 +14,7 @@ import numpy as np
 from .._base.inputs import Array
 from .._results.posterior import level_slack
 from .._results.solution import Status
-from .drafts import FIXED, Draft, Fit, Interval, Rows, Unknown
+from .row_builder import FIXED, Fit, Interval, RowBuilder, Rows, Unknown
 from .rows import Row
 
 
@@ -29,10 +29,10 @@ class FreeVaR(Unknown):
     argument, noun = "var", "VaR"
     continuous = False
 
-    def __init__(self, draft: Draft, level: float) -> None:
-        super().__init__(draft)
-        self.loss, self.level = draft.values, level
-        self.order = draft.view.statistic.order
+    def __init__(self, builder: RowBuilder, level: float) -> None:
+        super().__init__(builder)
+        self.loss, self.level = builder.values, level
+        self.order = builder.view.statistic.order
 
     def value(self, weights: Array) -> float:
         reached = np.cumsum(weights[self.order])[:-1]
@@ -40,21 +40,21 @@ class FreeVaR(Unknown):
         return float(self.loss[self.order[place]])
 
     def target(self, value: float) -> Row:
-        return cvar_row(self.loss, self.level, value, self.draft.lo, self.draft.hi)
+        return cvar_row(self.loss, self.level, value, self.builder.lo, self.builder.hi)
 
     def span(self, problem: Any, weights: Array) -> Interval:
         ascending = self.loss[self.order]
         self.starts = np.flatnonzero(np.diff(ascending, prepend=-np.inf))
         self.candidates = ascending[self.starts]
         # A CVaR is never below its VaR.
-        cap = self.draft.hi if self.draft.view.distortion is None else np.inf
+        cap = self.builder.hi if self.builder.view.distortion is None else np.inf
         last = max(int(np.searchsorted(self.candidates, cap, side="right")) - 1, 0)
         # What trials have shown of each candidate's cost, where this is the only unknown.
         self._known = np.where(np.arange(self.candidates.size) > last, np.inf, -np.inf)
         return float(self.candidates[0]), float(self.candidates[last])
 
     def rows(self, interval: Interval, best: Fit | None) -> Rows:
-        (a, b), loss, draft = interval, self.loss, self.draft
+        (a, b), loss, builder = interval, self.loss, self.builder
         fixed = [
             Row(f"P(x < {a:.6g})", loss < a, -np.inf, self.level),
             Row(f"P(x <= {b:.6g})", loss <= b, self.level, np.inf),
@@ -62,17 +62,17 @@ class FreeVaR(Unknown):
         if a == b:
             return {"": [self.target(a)], FIXED: fixed}
         rows: Rows = {}
-        if draft.lo > -np.inf:
+        if builder.lo > -np.inf:
             rows[".floor"] = [self.target(self._tangent(interval, best))._replace(hi=np.inf)]
-        if draft.hi < np.inf:
+        if builder.hi < np.inf:
             # The tail holds every loss above b, and the rest of it is at least a.
             least = a + np.where(loss > b, loss - a, 0) / (1 - self.level)
-            rows[".cap"] = [Row("CVaR", least, -np.inf, draft.hi)]
+            rows[".cap"] = [Row("CVaR", least, -np.inf, builder.hi)]
         return rows | {FIXED: fixed}
 
-    def overcharge(self, interval: Interval) -> float:
+    def excess_penalty(self, interval: Interval) -> float:
         # The floor and the cap are two blocks, and a custom distortion need not be zero at zero.
-        view, two_sided = self.draft.view, self.draft.hi - self.draft.lo < np.inf
+        view, two_sided = self.builder.view, self.builder.hi - self.builder.lo < np.inf
         if view.sigma and two_sided and interval[0] < interval[1]:
             return float(view.sigma * view.distortion.value(np.zeros(1)))
         return 0.0
@@ -82,7 +82,7 @@ class FreeVaR(Unknown):
         # From b the row overstates the CVaR by b - a at most, whatever the weights.
         return b if best is None else min(max(best.interval[0], a), b)
 
-    def halves(self, interval: Interval, fit: Fit | None, best: Fit | None) -> list[Interval]:
+    def branch(self, interval: Interval, fit: Fit | None, best: Fit | None) -> list[Interval]:
         a, b = interval
         cut = (a + b) / 2
         if fit and best and fit.rows and fit.y[0] < 0:
@@ -92,7 +92,7 @@ class FreeVaR(Unknown):
         upper = np.clip(np.searchsorted(self.candidates, cut, side="right"), first + 1, last)
         return [(a, float(self.candidates[upper - 1])), (float(self.candidates[upper]), b)]
 
-    def narrowed(self, interval: Interval, fit: Fit, cutoff: float) -> Interval | None:
+    def tightened(self, interval: Interval, fit: Fit, cutoff: float) -> Interval | None:
         if cutoff == math.inf or (bounds := self._bounds(fit)) is None:
             return interval
         a, b = interval
@@ -100,7 +100,7 @@ class FreeVaR(Unknown):
         kept = kept[(a <= kept) & (kept <= b)]
         return (float(kept[0]), float(kept[-1])) if kept.size else None
 
-    def promising(self, fit: Fit, cutoff: float) -> float | None:
+    def next_candidate(self, fit: Fit, cutoff: float) -> float | None:
         if (bounds := self._bounds(fit)) is None:
             return None
         np.maximum(self._known, bounds, out=self._known)
@@ -108,23 +108,23 @@ class FreeVaR(Unknown):
         place = self._known.argmin()
         return float(self.candidates[place]) if self._known[place] < cutoff else math.nan
 
-    def finish(self, value: float, stray: float) -> None:
+    def finish(self, value: float, slack: float) -> None:
         rows = self.rows((value, value), None)
-        self.draft.require(*rows[""])
-        self.draft.fixed += rows[FIXED]
+        self.builder.require(*rows[""])
+        self.builder.fixed += rows[FIXED]
         reason = "found by a search over the scenarios"
-        self.draft.reasons[reason].append(f"the VaR fixed at {value:.6g}")
+        self.builder.reasons[reason].append(f"the VaR fixed at {value:.6g}")
 
     def _bounds(self, fit: Fit) -> Array | None:
         """A lower bound on the objective at every candidate, from one solve.
 
         Take the tilt by this view's rows out of the weights, to leave u. By the Pythagorean
         inequality, the rest of the objective at any w exceeds the solve's by I(w; u) or more.
-        The charge on the CVaR lies above its tangent. This needs the objective to be I(w; q),
+        The penalty on the CVaR lies above its tangent. This needs the objective to be I(w; q),
         and multipliers that hold for every scenario.
         """
         solution = fit.solution
-        if self.draft.ledger.reversed or solution.status is not Status.OPTIMAL:
+        if self.builder.ledger.reversed or solution.status is not Status.OPTIMAL:
             return None
         untilted, slope, offset = np.array(solution.log_weights), 0.0, solution.objective
         # The last two rows are the probabilities, which place the VaR.

@@ -13,10 +13,10 @@ from .._base import deadline
 from .._base.inputs import Array
 from .._model.constraints import Constraint, Resolution
 from ..errors import ConvergenceError, InfeasibleError
-from .drafts import Draft, Reading, Stage, blocks, remarks
+from .active_set import Part, Parts, Trial, active_set, violation
+from .branch_and_bound import best_values
+from .row_builder import RowBuilder, RowsAtWeights, Stage, blocks, view_notes
 from .rows import Ledger, Reference
-from .search import best_values
-from .selection import Outcome, Part, Parts, miss, needed
 
 # A moment fixed from weights that miss a bound by 1e-10 would contradict that bound.
 _REFERENCE_TOL = 1e-14
@@ -36,47 +36,47 @@ def resolved(views: Mapping[str, Any], problem: Any) -> Resolution:
     zero, quantities = np.zeros(1), {name: view.statistic.x for name, view in views.items()}
     probes = {n: Constraint(x.rows[:1], zero, zero, index=x.index) for n, x in quantities.items()}
     problem = problem.subject_to(**probes).replace(**dict.fromkeys(probes))
-    drafts = _drafts(views, problem)
-    drafts.sort(key=lambda draft: list(views).index(draft.name))
+    builders = _builders(views, problem)
+    builders.sort(key=lambda builder: list(views).index(builder.name))
     return Resolution(
-        blocks(drafts), _notes(drafts), _tuned_to(drafts, [*problem.constraints, *views])
+        blocks(builders), _notes(builders), _tuned_to(builders, [*problem.constraints, *views])
     )
 
 
-def _drafts(views: Mapping[str, Any], problem: Any) -> list[Draft]:
+def _builders(views: Mapping[str, Any], problem: Any) -> list[RowBuilder]:
     """A cap on a quantile asks for a little more than it must, so that alone is no refutation."""
     resolver = _Resolver(views, problem, cap_margin=True)
     if not any(view.statistic.caps_quantile(view.hi) for view in views.values()):
-        return resolver.drafts()
+        return resolver.builders()
     with suppress(InfeasibleError):
-        if _solvable(problem, drafts := resolver.drafts()):
-            return drafts
-    return _Resolver(views, problem, cap_margin=False).drafts()
+        if _solvable(problem, builders := resolver.builders()):
+            return builders
+    return _Resolver(views, problem, cap_margin=False).builders()
 
 
-def _solvable(problem: Any, drafts: list[Draft]) -> bool:
+def _solvable(problem: Any, builders: list[RowBuilder]) -> bool:
     try:
-        problem.subject_to(**blocks(drafts)).solve()
+        problem.subject_to(**blocks(builders)).solve()
     except (InfeasibleError, ConvergenceError):
         deadline.check()
         return False
     return True
 
 
-def _tuned_to(drafts: list[Draft], names: list[str]) -> frozenset[str]:
-    """The constraints whose sigma can change what these drafts have found or left out."""
+def _tuned_to(builders: list[RowBuilder], names: list[str]) -> frozenset[str]:
+    """The constraints whose sigma can change what these builders have found or left out."""
     tuned: set[str] = set()
-    for draft in drafts:
-        holds = isinstance(draft, Reading) and draft.infers
-        if (draft.unknown and draft.fixed) or (holds and draft.view.radius is not None):
+    for builder in builders:
+        holds = isinstance(builder, RowsAtWeights) and builder.infers
+        if (builder.unknown and builder.fixed) or (holds and builder.view.radius is not None):
             return frozenset(names)
-        if holds or draft.used_reference:
-            tuned |= set(names) - {draft.name}
+        if holds or builder.used_reference:
+            tuned |= set(names) - {builder.name}
     return frozenset(tuned)
 
 
-def _notes(drafts: list[Draft]) -> tuple[str, ...]:
-    return remarks(drafts) + (_ADVICE,) * any(draft.used_reference for draft in drafts)
+def _notes(builders: list[RowBuilder]) -> tuple[str, ...]:
+    return view_notes(builders) + (_ADVICE,) * any(builder.used_reference for builder in builders)
 
 
 class _Resolver:
@@ -99,81 +99,83 @@ class _Resolver:
         self._found: dict[Hashable, list[tuple[float, float]]] = {}
         self._answers: dict[Hashable, tuple[float, Array]] = {}
 
-    def drafts(self) -> list[Draft]:
+    def builders(self) -> list[RowBuilder]:
         """The finished rows of every view."""
         everything = frozenset(self.parts)
         with suppress(_ReferenceNeeded):
-            return self._settled(*self._drafted(everything))
+            return self._settled(*self._built(everything))
         self.may_infer = True
         # An equality nearly always fails until it is imposed.
         first = [Part(name) for name, given in self.plain.items() if (given.lo == given.hi).any()]
-        outcome = cache(self._outcome)
-        chosen = needed(everything, frozenset(first), outcome)
-        drafts = self._completed(chosen)
-        if chosen != everything and (found := outcome(chosen)):
+        trial = cache(self._trial)
+        chosen = active_set(everything, frozenset(first), trial)
+        builders = self._completed(chosen)
+        if chosen != everything and (found := trial(chosen)):
             # A part that holds only to within rounding can contradict a moment that is fixed.
-            marginal = frozenset(part for part in everything - chosen if found.miss(part) > 0)
-            if marginal and not _solvable(self.problem, drafts):
+            marginal = frozenset(part for part in everything - chosen if found.violation(part) > 0)
+            if marginal and not _solvable(self.problem, builders):
                 rest = everything - marginal
-                chosen = needed(rest, chosen, lambda parts: outcome(parts | marginal))
+                chosen = active_set(rest, chosen, lambda parts: trial(parts | marginal))
                 return self._completed(chosen | marginal)
-        return drafts
+        return builders
 
-    def _completed(self, chosen: Parts) -> list[Draft]:
+    def _completed(self, chosen: Parts) -> list[RowBuilder]:
         """The rows of the chosen views, and slack rows for the others."""
-        drafts = self._settled(*self._drafted(chosen))
+        builders = self._settled(*self._built(chosen))
         if holding := [part for part in self.parts if part.columns and part not in chosen]:
-            weights = self._answer(*self._drafted(chosen))[1]
-            drafts += [one.accepted() for part in holding for one in self._readings(part, weights)]
-        return drafts
+            weights = self._answer(*self._built(chosen))[1]
+            builders += [one.accepted() for part in holding for one in self._rows_at(part, weights)]
+        return builders
 
-    def _drafted(self, chosen: Parts, last: Stage = Stage.CORRELATIONS) -> tuple[Any, list[Draft]]:
+    def _built(
+        self, chosen: Parts, last: Stage = Stage.CORRELATIONS
+    ) -> tuple[Any, list[RowBuilder]]:
         """The chosen plain constraints as a problem, and the chosen views up to some stage."""
         problem = self.problem.replace(**{n: None for n in self.plain if Part(n) not in chosen})
         ledger = Ledger(problem, cap_margin=self.cap_margin)
-        drafts = [
-            Draft(part.name, self.views[part.name], column, ledger)
+        builders = [
+            RowBuilder(part.name, self.views[part.name], column, ledger)
             for part in self.parts
             if part in chosen
             for column in part.columns
         ]
         for stage in list(Stage)[:last]:
             ledger.reference = cache(partial(self._reference, chosen, stage))
-            for draft in drafts:
-                draft.view.statistic.add_rows(stage, draft)
-        return problem, drafts
+            for builder in builders:
+                builder.view.statistic.add_rows(stage, builder)
+        return problem, builders
 
     def _reference(self, chosen: Parts, stage: Stage) -> Reference:
         if not self.may_infer:
             raise _ReferenceNeeded
-        problem, drafts = self._drafted(chosen, Stage(stage - 1))
-        imposed = [draft.name for draft in drafts if draft.targets or draft.unknown]
+        problem, builders = self._built(chosen, Stage(stage - 1))
+        imposed = [builder.name for builder in builders if builder.targets or builder.unknown]
         applied = [*map(repr, problem.constraints)] + [
             repr(name) + " (in part)" * (imposed.count(name) < self.views[name].lo.size)
             for name in dict.fromkeys(imposed)
         ]
-        if any(draft.fixed and not draft.targets for draft in drafts):
+        if any(builder.fixed and not builder.targets for builder in builders):
             applied.append(f"the {'stated' if stage is Stage.VARIANCES else 'fixed'} moments")
         source = "its value before any constraint is applied"
         if applied:
             source = "its value given only " + " and ".join(applied)
-        return Reference(self._answer(problem, drafts)[1], source)
+        return Reference(self._answer(problem, builders)[1], source)
 
-    def _settled(self, problem: Any, drafts: list[Draft]) -> list[Draft]:
-        """The drafts, with the rows of those whose VaR or mean had to be searched for."""
-        if unknowns := [draft.unknown for draft in drafts if draft.unknown]:
-            if (key := _key(problem, drafts)) not in self._found:
-                with _explained(drafts):
-                    self._found[key] = best_values(problem.subject_to(**blocks(drafts)), unknowns)
+    def _settled(self, problem: Any, builders: list[RowBuilder]) -> list[RowBuilder]:
+        """The builders, with the rows of those whose VaR or mean had to be searched for."""
+        if unknowns := [builder.unknown for builder in builders if builder.unknown]:
+            if (key := _key(problem, builders)) not in self._found:
+                with _explained(builders):
+                    self._found[key] = best_values(problem.subject_to(**blocks(builders)), unknowns)
             for unknown, found in zip(unknowns, self._found[key], strict=True):
                 unknown.finish(*found)
-        return drafts
+        return builders
 
-    def _answer(self, problem: Any, drafts: list[Draft]) -> tuple[float, Array]:
+    def _answer(self, problem: Any, builders: list[RowBuilder]) -> tuple[float, Array]:
         """The objective and the weights."""
-        if (key := _key(problem, drafts)) not in self._answers:
-            problem = problem.subject_to(**blocks(self._settled(problem, drafts)))
-            with _explained(drafts):
+        if (key := _key(problem, builders)) not in self._answers:
+            problem = problem.subject_to(**blocks(self._settled(problem, builders)))
+            with _explained(builders):
                 solution = problem.solve()
             if solution.y.any() and solution.solver == "NEWTON":
                 with suppress(ConvergenceError):
@@ -182,37 +184,44 @@ class _Resolver:
             self._answers[key] = solution.objective, np.asarray(solution.weights)
         return self._answers[key]
 
-    def _outcome(self, chosen: Parts) -> Outcome | None:
+    def _trial(self, chosen: Parts) -> Trial | None:
         try:
-            objective, weights = self._answer(*self._drafted(chosen))
+            objective, weights = self._answer(*self._built(chosen))
         except InfeasibleError:
             return None
-        return Outcome(objective, cache(partial(self._miss, weights)))
+        return Trial(objective, cache(partial(self._violation, weights)))
 
-    def _miss(self, weights: Array, part: Part) -> float:
+    def _violation(self, weights: Array, part: Part) -> float:
         if not part.columns:
-            return miss(self.plain[part.name], weights)
-        return max(miss(rows, weights) for rows in blocks(self._readings(part, weights)).values())
+            return violation(self.plain[part.name], weights)
+        return max(
+            violation(rows, weights) for rows in blocks(self._rows_at(part, weights)).values()
+        )
 
-    def _readings(self, part: Part, weights: Array) -> list[Reading]:
+    def _rows_at(self, part: Part, weights: Array) -> list[RowsAtWeights]:
         view, ledger = self.views[part.name], Ledger(self.problem, cap_margin=self.cap_margin)
-        return [Reading(part.name, view, column, ledger, weights) for column in part.columns]
+        return [RowsAtWeights(part.name, view, column, ledger, weights) for column in part.columns]
 
 
-def _key(problem: Any, drafts: list[Draft]) -> Hashable:
+def _key(problem: Any, builders: list[RowBuilder]) -> Hashable:
     """What tells these rows from others. Many choices of parts share their early stages."""
     return tuple(problem.constraints), tuple(
-        (draft.name, draft.column, bool(draft.targets), tuple(row.lo for row in draft.fixed))
-        for draft in drafts
-        if draft.targets or draft.fixed or draft.unknown
+        (
+            builder.name,
+            builder.column,
+            bool(builder.targets),
+            tuple(row.lo for row in builder.fixed),
+        )
+        for builder in builders
+        if builder.targets or builder.fixed or builder.unknown
     )
 
 
 @contextmanager
-def _explained(drafts: list[Draft]) -> Iterator[None]:
+def _explained(builders: list[RowBuilder]) -> Iterator[None]:
     """Add what the views have fixed to the message of an `InfeasibleError`."""
     try:
         yield
     except InfeasibleError as error:
-        error.args = (" ".join([str(error), *_notes(drafts)]),)
+        error.args = (" ".join([str(error), *_notes(builders)]),)
         raise

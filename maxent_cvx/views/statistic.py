@@ -15,8 +15,8 @@ from .._model.constraints import Constraint, Resolution, View
 from .._model.distortions import Distortion
 from .._model.moments import Moment
 from .._results.solution import target_text
-from .drafts import Draft, Stage
 from .resolution import resolved
+from .row_builder import RowBuilder, Stage
 from .variables import Variables
 
 
@@ -38,7 +38,7 @@ class Statistic(ABC):
         return type(self).__name__.lower()
 
     @abstractmethod
-    def add_rows(self, stage: Stage, draft: Draft) -> None:
+    def add_rows(self, stage: Stage, builder: RowBuilder) -> None:
         """Write the rows of one column that belong to this stage."""
 
     def caps_quantile(self, hi: Array) -> bool:
@@ -102,7 +102,7 @@ class StatisticView(View):
     radius: float | None = None
 
     def soft(self, distortion: Distortion | None = None, sigma: float = 1.0) -> StatisticView:
-        """Charge for missing the target, as `Constraint.soft`. What the view fixes stays exact."""
+        """Penalise missing the target, as `Constraint.soft`. What the view fixes stays exact."""
         return self._as_soft_as(self._stand_in().soft(distortion, sigma))
 
     def within(self, distortion: Distortion, radius: float) -> StatisticView:

@@ -11,8 +11,8 @@ import numpy as np
 from .._base.inputs import Array
 from .._results.posterior import checked_levels, level_slack
 from ..errors import InfeasibleError
-from .drafts import Draft, Stage
 from .free_var import FreeVaR, cvar_row
+from .row_builder import RowBuilder, Stage
 from .rows import Row
 from .statistic import Statistic
 from .variables import Variables
@@ -22,7 +22,7 @@ def quantile(values: Any, level: float) -> Statistic:
     """The least value whose cumulative probability is ``level`` or more: for a loss, its VaR.
 
     No scenario need lie at the target of ``==``. The view then puts probability ``level`` below
-    the target. A range must hold a scenario. A soft view is charged in units of probability.
+    the target. A range must hold a scenario. A soft view is penalised in units of probability.
 
     Examples
     --------
@@ -62,10 +62,10 @@ def cvar(loss: Any, level: float = 0.95, *, var: float | None = None) -> Statist
 class Quantile(Statistic):
     level: float
 
-    def add_rows(self, stage: Stage, draft: Draft) -> None:
+    def add_rows(self, stage: Stage, builder: RowBuilder) -> None:
         if stage is Stage.STATED:
-            for row in _quantile_rows(draft, self.level, draft.lo, draft.hi):
-                draft.require(row._replace(label=draft.label(row.label)))
+            for row in _quantile_rows(builder, self.level, builder.lo, builder.hi):
+                builder.require(row._replace(label=builder.label(row.label)))
 
     def caps_quantile(self, hi: Array) -> bool:
         return bool((hi < np.inf).any())
@@ -84,20 +84,20 @@ class CVaR(Statistic):
         """The scenarios from the least loss to the greatest."""
         return np.argsort(self.x.rows[0])
 
-    def add_rows(self, stage: Stage, draft: Draft) -> None:
+    def add_rows(self, stage: Stage, builder: RowBuilder) -> None:
         if stage is not Stage.STATED:
             return
-        loss, lo, hi = draft.values, draft.lo, draft.hi
-        if draft.view.distortion is None and (lo > loss.max() or hi < loss.min()):
+        loss, lo, hi = builder.values, builder.lo, builder.hi
+        if builder.view.distortion is None and (lo > loss.max() or hi < loss.min()):
             # The mean has the same range as the CVaR, so its row proves that no VaR would do.
-            draft.require(Row("CVaR", loss, lo, hi))
+            builder.require(Row("CVaR", loss, lo, hi))
         elif self.var is None:
-            draft.search(FreeVaR(draft, self.level))
+            builder.search(FreeVaR(builder, self.level))
         else:
-            draft.require(cvar_row(loss, self.level, self.var, lo, hi))
-            draft.fixed += _quantile_rows(draft, self.level, self.var, self.var)
-            if not draft.notes:
-                draft.reasons["as stated"].append(f"the VaR fixed at {self.var:.6g}")
+            builder.require(cvar_row(loss, self.level, self.var, lo, hi))
+            builder.fixed += _quantile_rows(builder, self.level, self.var, self.var)
+            if not builder.notes:
+                builder.reasons["as stated"].append(f"the VaR fixed at {self.var:.6g}")
 
     def caps_quantile(self, hi: Array) -> bool:
         return self.var is not None
@@ -106,20 +106,20 @@ class CVaR(Statistic):
         return f"CVaR at {self.level:g}"
 
 
-def _quantile_rows(draft: Draft, level: float, lo: float, hi: float) -> list[Row]:
+def _quantile_rows(builder: RowBuilder, level: float, lo: float, hi: float) -> list[Row]:
     """The probabilities that put the quantile in ``[lo, hi]``."""
-    below, up_to = draft.values < lo, draft.values <= hi
-    if hi - lo < np.inf and (below == up_to)[draft.ledger.possible].all():
-        what = f"the {draft.label('quantile')} that {draft.name!r} sets"
-        if lo < hi and draft.view.distortion is None:
+    below, up_to = builder.values < lo, builder.values <= hi
+    if hi - lo < np.inf and (below == up_to)[builder.ledger.possible].all():
+        what = f"the {builder.label('quantile')} that {builder.name!r} sets"
+        if lo < hi and builder.view.distortion is None:
             raise InfeasibleError(
                 f"No scenario with a positive prior lies in [{lo:.12g}, {hi:.12g}], so {what} "
                 "cannot lie there. Widen the range to take in a scenario, or use == to put "
                 f"probability {level:g} below a value.",
-                constraints=(draft.name,),
+                constraints=(builder.name,),
             )
         kind = "scenario" if (below == up_to).all() else "scenario with a positive prior"
-        draft.notes.append(
+        builder.notes.append(
             f"No {kind} lies at {what}, so it asks for probability {level:g} below {hi:.6g}."
         )
         return [Row(f"P(x < {hi:.6g})", up_to, level, level)]
@@ -129,7 +129,7 @@ def _quantile_rows(draft: Draft, level: float, lo: float, hi: float) -> list[Row
     rows = [Row(f"P(x < {lo:.6g})", below, -np.inf, level - margin)] if lo > -np.inf else []
     if hi < np.inf:
         rows.append(
-            Row(f"P(x <= {hi:.6g})", up_to, level + margin * draft.ledger.cap_margin, np.inf)
+            Row(f"P(x <= {hi:.6g})", up_to, level + margin * builder.ledger.cap_margin, np.inf)
         )
     return rows
 

@@ -17,7 +17,7 @@ _REWEIGHTINGS = 8
 
 
 def exposing_face(integrand: Integrand, features: Array, weights: Array) -> Face | None:
-    """The face whose ray is level where the weight is and higher elsewhere, if there is one."""
+    """The face whose score is constant where the weight is and higher elsewhere, if any."""
     from scipy.optimize import nnls
 
     kept = weights > _LIGHT / weights.size
@@ -63,6 +63,6 @@ def _normals(steps: Array) -> Array:
     _, values, vectors = decomposed(steps)
     rank = np.count_nonzero(values > _LEVEL)
     for _ in range(_REWEIGHTINGS if rank < len(steps) else 0):
-        misses = np.linalg.norm(vectors[rank:] @ steps, axis=0)
-        vectors = decomposed(steps / np.sqrt(misses + EPS))[2]
+        residuals = np.linalg.norm(vectors[rank:] @ steps, axis=0)
+        vectors = decomposed(steps / np.sqrt(residuals + EPS))[2]
     return np.asarray(vectors[rank:])

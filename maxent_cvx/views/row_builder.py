@@ -31,7 +31,7 @@ class Stage(IntEnum):
     CORRELATIONS = auto()
 
 
-class Draft:
+class RowBuilder:
     """The rows for one column of a view: its target, which may be soft, and what it fixes."""
 
     def __init__(self, name: str, view: Any, column: int, ledger: Ledger) -> None:
@@ -72,13 +72,13 @@ class Draft:
 
     def infer(
         self, label: str, values: Array, choose: Callable[[Array], tuple[float, str]],
-        stray: float = 0.0,
+        slack: float = 0.0,
     ) -> float:  # fmt: skip
-        """Hold a mean where another constraint does, or within ``stray`` of the value chosen."""
+        """Hold a mean where another constraint does, or within ``slack`` of the value chosen."""
         lo, hi, holder = self.ledger.limits(values)
         if holder is None:
             value, reason = choose(values)
-            self._hold(label, values, min(max(value, lo), hi), reason, stray)
+            self._hold(label, values, min(max(value, lo), hi), reason, slack)
         else:
             self._report(label, lo, f"as {holder!r} requires")
         return self._values[label]
@@ -94,8 +94,8 @@ class Draft:
         self.used_reference = True
         return float(weights @ values), source
 
-    def _hold(self, label: str, values: Array, value: float, reason: str, stray: float = 0) -> None:
-        self.fixed.append(Row(f"{label}, fixed", values, value - stray, value + stray))
+    def _hold(self, label: str, values: Array, value: float, reason: str, slack: float = 0) -> None:
+        self.fixed.append(Row(f"{label}, fixed", values, value - slack, value + slack))
         self.ledger.record(self.name, self.fixed[-1])
         self._report(label, value, reason)
 
@@ -104,7 +104,7 @@ class Draft:
         self._values[label] = value
 
 
-class Reading(Draft):
+class RowsAtWeights(RowBuilder):
     """Rows that some weights meet just when the view holds for them. Nothing unstated is fixed."""
 
     def __init__(self, name: str, view: Any, column: int, ledger: Ledger, weights: Array) -> None:
@@ -118,11 +118,11 @@ class Reading(Draft):
         self.infers = True
         self.require(unknown.target(unknown.value(self.weights)))
 
-    def infer(self, label: str, values: Array, choose: Any, stray: float = 0.0) -> float:
+    def infer(self, label: str, values: Array, choose: Any, slack: float = 0.0) -> float:
         self.infers = True
         return self._values.setdefault(label, float(self.weights @ values))
 
-    def accepted(self) -> Reading:
+    def accepted(self) -> RowsAtWeights:
         """The rows of a view that holds, widened so that rounding cannot make them bind."""
         if self.infers:
             for i, row in enumerate(self.targets):
@@ -133,7 +133,7 @@ class Reading(Draft):
 
 
 class Fit(NamedTuple):
-    """One unknown's share of a solve: its interval, and its rows with their multipliers."""
+    """One unknown's part of a solve: its interval, and its rows with their multipliers."""
 
     solution: Solution
     weights: Array
@@ -152,10 +152,10 @@ class Unknown(ABC):
     continuous: bool
     unit: float
     # How far the weights' own value may lie from the one that its rows are written for.
-    stray = 0.0
+    slack = 0.0
 
-    def __init__(self, draft: Draft) -> None:
-        self.draft = draft
+    def __init__(self, builder: RowBuilder) -> None:
+        self.builder = builder
 
     @abstractmethod
     def value(self, weights: Array) -> float:
@@ -171,38 +171,38 @@ class Unknown(ABC):
 
     @abstractmethod
     def rows(self, interval: Interval, best: Fit | None) -> Rows:
-        """Rows that the view implies over an interval. At a point they are the view itself."""
+        """The view's convex relaxation over an interval. At a point it is the view itself."""
 
     @abstractmethod
-    def halves(self, interval: Interval, fit: Fit | None, best: Fit | None) -> list[Interval]:
+    def branch(self, interval: Interval, fit: Fit | None, best: Fit | None) -> list[Interval]:
         """Two intervals that cover this one, or none if it is too narrow to split."""
 
     @abstractmethod
-    def finish(self, value: float, stray: float) -> None:
-        """Write the view's rows, and its note, into the draft."""
+    def finish(self, value: float, slack: float) -> None:
+        """Write the view's rows, and its note, into the builder."""
 
-    def narrowed(self, interval: Interval, fit: Fit, cutoff: float) -> Interval | None:
-        """Drop values at which the multipliers show the cost to be ``cutoff`` or more."""
+    def tightened(self, interval: Interval, fit: Fit, cutoff: float) -> Interval | None:
+        """Bound tightening: drop values whose Lagrangian bound is ``cutoff`` or more."""
         return interval
 
-    def promising(self, fit: Fit, cutoff: float) -> float | None:
+    def next_candidate(self, fit: Fit, cutoff: float) -> float | None:
         """For the only unknown, the value to try next. It is NaN if none can beat ``cutoff``."""
         return None
 
-    def overcharge(self, interval: Interval) -> float:
-        """The most by which the rows for an interval can be charged more than the view is."""
+    def excess_penalty(self, interval: Interval) -> float:
+        """The most by which the penalty on an interval's rows can exceed that on the view."""
         return 0.0
 
-    def drift(self, fit: Fit) -> float:
-        """For a continuous unknown, a step towards a stationary point, and zero there."""
+    def stationarity(self, fit: Fit) -> float:
+        """For a continuous unknown, a residual that is zero at a stationary point."""
         return 0.0
 
     def error(self, fit: Fit) -> float:
-        """By how much more the statistic misses its target than the looser rows do."""
+        """By how much more the statistic misses its target than the relaxed rows do."""
         exact = self.target(self.value(fit.weights))
         mean = float(exact.values @ fit.weights)
         allowed = 0.0
-        if self.draft.view.distortion is not None and fit.rows:
+        if self.builder.view.distortion is not None and fit.rows:
             allowed = max(_outside(row, float(row.values @ fit.weights)) for row in fit.rows)
         spread = math.sqrt((exact.values - mean) ** 2 @ fit.weights)
         return max(_outside(exact, mean) - allowed, 0) / (spread + 1e-100)
@@ -212,14 +212,14 @@ def _outside(row: Row, mean: float) -> float:
     return max(row.lo - mean, mean - row.hi, 0)
 
 
-def blocks(drafts: Iterable[Draft]) -> dict[str, Constraint]:
+def blocks(builders: Iterable[RowBuilder]) -> dict[str, Constraint]:
     """A hard view is one block. A soft one keeps what it fixes in a second, hard block."""
     found = {}
-    for name, columns in _by_view(drafts).items():
+    for name, columns in _by_view(builders).items():
         view = columns[0].view
         x = view.statistic.x
-        targets = [row for draft in columns for row in draft.targets]
-        fixed = [row for draft in columns for row in draft.fixed]
+        targets = [row for builder in columns for row in builder.targets]
+        fixed = [row for builder in columns for row in builder.fixed]
         if view.distortion is None:
             targets, fixed = targets + fixed, []
         if targets:
@@ -235,28 +235,34 @@ def blocks(drafts: Iterable[Draft]) -> dict[str, Constraint]:
     return found
 
 
-def remarks(drafts: Iterable[Draft]) -> tuple[str, ...]:
+def view_notes(builders: Iterable[RowBuilder]) -> tuple[str, ...]:
     """What each view fixed and why, and anything else that a reader should know."""
     notes = []
-    for name, columns in _by_view(drafts).items():
+    for name, columns in _by_view(builders).items():
         reasons: dict[str, list[str]] = defaultdict(list)
-        for draft in columns:
-            for reason, items in draft.reasons.items():
+        for builder in columns:
+            for reason, items in builder.reasons.items():
                 reasons[reason] += items
         parts = [f"{', '.join(items)}, {reason}" for reason, items in reasons.items()]
         notes += [f"{name!r} has {'; '.join(parts)}."] * bool(parts)
-        holding = [draft for draft in columns if isinstance(draft, Reading) and draft.infers]
+        holding = [
+            builder for builder in columns if isinstance(builder, RowsAtWeights) and builder.infers
+        ]
         if len(holding) == columns[0].view.lo.size:
             notes.append(f"{name!r} already holds, so nothing unstated is fixed for it.")
         elif holding:
-            which = ", ".join(draft.label("the " + draft.view.statistic.word) for draft in holding)
+            which = ", ".join(
+                builder.label("the " + builder.view.statistic.word) for builder in holding
+            )
             notes.append(f"{name!r} already holds for {which}, so no mean is fixed there.")
-        notes += [note for draft in columns for note in draft.notes]
+        notes += [note for builder in columns for note in builder.notes]
     return tuple(dict.fromkeys(notes))
 
 
-def _by_view(drafts: Iterable[Draft]) -> dict[str, list[Draft]]:
+def _by_view(builders: Iterable[RowBuilder]) -> dict[str, list[RowBuilder]]:
     groups = defaultdict(list)
-    for draft in drafts:
-        groups[draft.name].append(draft)
-    return {name: sorted(group, key=lambda draft: draft.column) for name, group in groups.items()}
+    for builder in builders:
+        groups[builder.name].append(builder)
+    return {
+        name: sorted(group, key=lambda builder: builder.column) for name, group in groups.items()
+    }

@@ -1,4 +1,8 @@
-"""Whether a ray that rules out the nodes of one rule rules out the whole support."""
+"""Whether a Farkas ray for the nodes of one rule holds on the whole support.
+
+This is the exchange method of semi-infinite programming: minimise the ray's score ``ray @ f`` over
+the support, and add the points that violate it to the nodes.
+"""
 
 from __future__ import annotations
 
@@ -28,14 +32,14 @@ _THIN, _BARELY = 1e-3, 1e-11
 _WIDEST_TOLERANCE = 1e4
 
 
-class Objection(NamedTuple):
+class Counterexample(NamedTuple):
     """Points, in t, at which a ray fails, and a multiple of the ray that favours them."""
 
     points: Array
     y: Array
 
 
-class Examiner(NamedTuple):
+class RayChecker(NamedTuple):
     """Tests rays that the nodes suggest against the whole support."""
 
     nodes: Discrete
@@ -43,30 +47,30 @@ class Examiner(NamedTuple):
     rays: Rays
     bounds: Array
 
-    def object_to_proof(self, ray: Array) -> Objection:
+    def check_farkas_ray(self, ray: Array) -> Counterexample:
         """Find where a ray fails to rule out every density. If it does not fail, raise it."""
         integrand = self.nodes.integrand
         ray = ray * (~integrand.soft & np.isfinite(Face.of(ray, self.bounds).targets))
         for size in (QUICK, THOROUGH):
             minima, sampled = self._minima(Face.of(ray, self.bounds), _ROUNDING, size)
             table = self._table(minima)
-            face = Face.of(_levelled(ray, table), self.bounds)
+            face = Face.of(_equalised(ray, table), self.bounds)
             least = _scores(face, table, _ROUNDING)
             lowest = minima[:, least.argmin(), None]
             strict = _scores(face, table, -_ROUNDING).min() > 0
             if (ray * ~integrand.exact).any():
                 holds = strict and _beyond_tolerances(integrand, face, self.bounds, least.min())
             else:
-                holds = strict or (least.min() >= 0 and not self._level_around(face, lowest))
+                holds = strict or (least.min() >= 0 and not self._constant_around(face, lowest))
             if not holds:
-                return self._objection(face, minima)
+                return self._counterexample(face, minima)
         raise self._error(face, lowest, sampled, strict)
 
-    def object_to_face(self, face: Face) -> Objection | None:
+    def check_face(self, face: Face) -> Counterexample | None:
         """Find where the score falls below its limit. If nowhere, the face holds every density."""
         minima, sampled = self._minima(face, FACE_ROUNDING, THOROUGH)
         if _scores(face, self._table(minima), FACE_ROUNDING).min() < 0:
-            return self._objection(face, minima)
+            return self._counterexample(face, minima)
         above = _scores(face, sampled, -FACE_ROUNDING)
         barely = (above > 0) & (_scores(face, sampled, -_BARELY) <= 0)
         # A score that fades, or that rounding in the ray tips over its limit, has no true edge.
@@ -75,7 +79,7 @@ class Examiner(NamedTuple):
         nodes = self.nodes
         on_face = nodes.t[:, face.excess(nodes.table, -FACE_ROUNDING) <= 0]
         trials = on_face[:, :: on_face.shape[1] // _STARTS + 1]
-        if not any(self._level_around(face, point[:, None]) for point in trials.T):
+        if not any(self._constant_around(face, point[:, None]) for point in trials.T):
             raise self._error(face, minima[:, :1], sampled, strict=False)
         return None
 
@@ -90,7 +94,7 @@ class Examiner(NamedTuple):
         minima = _polished(lambda t: _scores(face, self._table(t), rounding), self.region, starts)
         return minima, sampled
 
-    def _objection(self, face: Face, minima: Array) -> Objection:
+    def _counterexample(self, face: Face, minima: Array) -> Counterexample:
         rays = self.rays
         at_minima, on_nodes = (
             _scores(face, self._table(minima)),
@@ -98,14 +102,14 @@ class Examiner(NamedTuple):
         )
         inside = self.region.covers(minima)
         if (lower := inside & (at_minima < on_nodes)).any():
-            return Objection(minima[:, lower], face.ray / (on_nodes - at_minima[lower].min()))
+            return Counterexample(minima[:, lower], face.ray / (on_nodes - at_minima[lower].min()))
         # The nearest points that will do: the very lowest may be at the limit of floating point.
         t = rays.t[:, _scores(face, rays.table, FACE_ROUNDING) < 0]
         if not t.size:
             t = minima[:, at_minima == at_minima.min()]
-        return Objection(t[:, np.abs(t).max(axis=0).argmin(), None], 0 * face.ray)
+        return Counterexample(t[:, np.abs(t).max(axis=0).argmin(), None], 0 * face.ray)
 
-    def _level_around(self, face: Face, point: Array) -> bool:
+    def _constant_around(self, face: Face, point: Array) -> bool:
         """Whether the score keeps its least value on a set with some volume, however small."""
 
         def rises(radius: float) -> Array:
@@ -132,7 +136,7 @@ class Examiner(NamedTuple):
             return failures.only_atoms(integrand, ray, x[:, 0])
         table = self._table(lowest)
         if used.size > 1:
-            return failures.clashing(integrand, ray, float(ray @ table[:-1, 0]))
+            return failures.conflicting(integrand, ray, float(ray @ table[:-1, 0]))
         values = np.append(sampled[used[0], usable(sampled)], table[used[0]])
         return failures.out_of_range(integrand, ray, self._range(used[0], values))
 
@@ -156,9 +160,9 @@ def _beyond_tolerances(integrand: Integrand, face: Face, bounds: Array, gap: flo
     The core knows how far a tolerance reaches, so it is given a large simplex in that plane.
     """
     used = np.flatnonzero(face.ray)
-    shares = 1 / used.size + _WIDEST_TOLERANCE * (np.eye(used.size) - 1 / used.size)
+    barycentric = 1 / used.size + _WIDEST_TOLERANCE * (np.eye(used.size) - 1 / used.size)
     corners = np.repeat(face.targets[:, None], used.size, axis=1)
-    corners[used] += gap * shares / face.ray[used, None]
+    corners[used] += gap * barycentric / face.ray[used, None]
     try:
         stated(integrand, corners, np.where(face.ray != 0, bounds, [[-np.inf], [np.inf]])).solve()
     except InfeasibleError:
@@ -166,7 +170,7 @@ def _beyond_tolerances(integrand: Integrand, face: Face, bounds: Array, gap: flo
     return False
 
 
-def _levelled(ray: Array, minima: Array) -> Array:
+def _equalised(ray: Array, minima: Array) -> Array:
     """Take out the rounding that keeps a ray from touching the hull at several points at once."""
     features, used = minima[:-1, usable(minima)], ray != 0
     scores, size = ray @ features, np.abs(ray) @ np.abs(features)

@@ -1,9 +1,9 @@
 """Find the VaRs and free means that make the views cheapest, by branch and bound.
 
 With its unknown at one value a view is a few linear rows, but their cost is not convex in that
-value. Over an interval of values the view implies looser rows. Solving with those bounds the cost
+value. Over an interval of values the view implies a convex relaxation, which bounds the cost
 of a whole box of values from below, or proves that none of them can be met. Boxes are split until
-none can beat the best point that has been tried.
+none can beat the incumbent, the best point that has been tried.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ from .._model.constraints import Constraint
 from .._results.solution import Solution
 from ..errors import ConvergenceError, InfeasibleError
 from .coherence import incoherent, raised_spans
-from .drafts import FIXED, Fit, Interval, Unknown
+from .row_builder import FIXED, Fit, Interval, Unknown
 from .rows import Row, block, softened
 
 # The relative gap at which a box is closed: the default tolerance of a certificate.
@@ -39,29 +39,34 @@ Point = tuple[float, ...]
 
 
 def best_values(problem: Any, unknowns: Sequence[Unknown]) -> list[tuple[float, float]]:
-    """Each unknown's value at the global minimum, and its stray. ``problem`` has the other rows."""
+    """Each unknown's value at the global minimum, and its slack. ``problem`` has the other rows."""
     # An order that depends on neither names nor positions breaks ties the same way each time.
     ordered = sorted(unknowns, key=_content) if len(unknowns) > 1 else unknowns
-    search = _Search(problem, ordered)
+    search = _BranchAndBound(problem, ordered)
     search.run()
     if search.best is None:
         raise _conflict(problem, ordered)
     spans = dict(zip(ordered, search.spans, strict=True))
     # A VaR is read from the weights, since two neighbouring candidates can give the same answer.
     weights = search.best[0].weights
-    return [(float(np.clip(u.value(weights), *spans[u])), u.stray) for u in unknowns]
+    return [(float(np.clip(u.value(weights), *spans[u])), u.slack) for u in unknowns]
 
 
 def _content(unknown: Unknown) -> tuple[Any, ...]:
-    view = unknown.draft.view
-    return view.statistic.x.rows[0].tobytes(), repr(view), unknown.draft.name, unknown.draft.column
+    view = unknown.builder.view
+    return (
+        view.statistic.x.rows[0].tobytes(),
+        repr(view),
+        unknown.builder.name,
+        unknown.builder.column,
+    )
 
 
 class _Stop(Exception):
     """Polishing has reached a stationary point, or values at which there is no answer."""
 
 
-class _Search:
+class _BranchAndBound:
     """The state of one branch and bound. ``best`` has a `Fit` for each unknown."""
 
     def __init__(self, problem: Any, unknowns: Sequence[Unknown]) -> None:
@@ -71,7 +76,7 @@ class _Search:
         self.solves = 0
         self._tried: dict[Point, bool] = {}
         # The views that made the last solve infeasible.
-        self._clashing: set[str] = set()
+        self._conflicting: set[str] = set()
         self._starts: dict[Any, Array] = {}
 
     @property
@@ -88,7 +93,7 @@ class _Search:
         spans = [unknown.span(self.problem, weights) for unknown in self.unknowns]
         self.spans = box = tuple(raised_spans(self.unknowns, spans))
         fits = [Fit(free, weights, interval, [], np.empty(0)) for interval in box]
-        ticket, undecided = count(), math.inf
+        tiebreak, undecided = count(), math.inf
         boxes: list[tuple[float, int, Box, list[Fit] | None]] = [(-math.inf, 0, box, fits)]
         while boxes and boxes[0][0] < self.cutoff and not (any_answer and self.best):
             bound, _, box, known = heapq.heappop(boxes)
@@ -101,7 +106,7 @@ class _Search:
             if smaller is None:
                 undecided = min(undecided, bound)
             for part in smaller or ():
-                heapq.heappush(boxes, (bound, -next(ticket), part, None))
+                heapq.heappush(boxes, (bound, -next(tiebreak), part, None))
         if undecided < self.cutoff and not (any_answer and self.best):
             raise self._unproved("met values that could be neither solved nor ruled out", undecided)
         return self.best is not None
@@ -121,7 +126,9 @@ class _Search:
             return bound, self._split(box, None)
         if fits is None:
             return math.inf, []
-        extra = sum(u.overcharge(interval) for u, interval in zip(self.unknowns, box, strict=True))
+        extra = sum(
+            u.excess_penalty(interval) for u, interval in zip(self.unknowns, box, strict=True)
+        )
         bound = max(bound, fits[0].solution.objective - extra)
         if bound < self.cutoff:
             pairs = zip(self.unknowns, fits, box, strict=True)
@@ -131,25 +138,25 @@ class _Search:
             return bound, []
         narrow = []
         for unknown, fit, interval in zip(self.unknowns, fits, box, strict=True):
-            if (kept := unknown.narrowed(interval, fit, self.cutoff + extra)) is None:
+            if (kept := unknown.tightened(interval, fit, self.cutoff + extra)) is None:
                 return bound, []
             narrow.append(kept)
         return bound, self._split(tuple(narrow), fits)
 
     def _split(self, box: Box, fits: list[Fit] | None) -> list[Box] | None:
-        """Halve the interval whose rows were loosest, preferring views that have just clashed."""
+        """Halve the interval whose rows were loosest, preferring views that just conflicted."""
         if all(lo == hi for lo, hi in box):
             return [box]
 
         def need(i: int) -> tuple[bool, float]:
             (lo, hi), (least, most) = box[i], self.spans[i]
             error = self.unknowns[i].error(fits[i]) if fits and len(box) > 1 else 0.0
-            blamed = error > 0 and self.unknowns[i].draft.name in self._clashing
+            blamed = error > 0 and self.unknowns[i].builder.name in self._conflicting
             return blamed, error + _GAP * (hi - lo) / (most - least)
 
         for i in sorted((i for i, (lo, hi) in enumerate(box) if lo < hi), key=need, reverse=True):
             fit, best = fits[i] if fits else None, self.best[i] if self.best else None
-            if halves := self.unknowns[i].halves(box[i], fit, best):
+            if halves := self.unknowns[i].branch(box[i], fit, best):
                 return [(*box[:i], half, *box[i + 1 :]) for half in halves]
         return None
 
@@ -160,7 +167,7 @@ class _Search:
         if self.cost < before:
             self._polish()
         while fits and len(fits) == 1:
-            value = self.unknowns[0].promising(fits[0], self.cutoff)
+            value = self.unknowns[0].next_candidate(fits[0], self.cutoff)
             if value is None or math.isnan(value):
                 return value is not None
             fits = self._attempt((value,))
@@ -174,14 +181,14 @@ class _Search:
         sharing = defaultdict(list)
         for i, (unknown, (lo, hi)) in enumerate(zip(self.unknowns, self.spans, strict=True)):
             if unknown.continuous and lo < hi:
-                sharing[unknown.draft.values.tobytes()].append(i)
+                sharing[unknown.builder.values.tobytes()].append(i)
         if not (moving := list(sharing.values())):
             return
         from scipy.optimize import root
 
         latest = self.best
 
-        def drifts(steps: Array) -> Array:
+        def residuals(steps: Array) -> Array:
             nonlocal latest
             point = start.copy()
             for group, step in zip(moving, steps - 1, strict=True):
@@ -189,17 +196,19 @@ class _Search:
             if (fits := self._solved(tuple((c, c) for c in point.tolist()))) is None:
                 raise _Stop
             latest = fits
-            self._offer(fits)
-            found = np.array([sum(self.unknowns[i].drift(fits[i]) for i in g) for g in moving])
+            self._update_incumbent(fits)
+            found = np.array(
+                [sum(self.unknowns[i].stationarity(fits[i]) for i in g) for g in moving]
+            )
             if np.abs(found).max() < _GAP:
                 raise _Stop
             return found
 
         with suppress(_Stop, ConvergenceError):
             # MINPACK scales its steps by the start, hence a start of ones: differences are 1e-4
-            # units wide, outside a trial's stray, and the first step is half a unit at most.
+            # units wide, outside a trial's slack, and the first step is half a unit at most.
             options = {"eps": 1e-8, "xtol": 1e-10, "maxfev": 30 + 3 * len(moving), "factor": 0.5}
-            root(drifts, np.ones(len(moving)), options=options)
+            root(residuals, np.ones(len(moving)), options=options)
         deadline.check()
         if latest[0].solution.objective - self.cost <= self.cost - self.cutoff:
             self.best = latest
@@ -216,27 +225,27 @@ class _Search:
             return None
         self._tried[point] = True
         if fits:
-            self._offer(fits)
+            self._update_incumbent(fits)
         return fits
 
-    def _offer(self, fits: list[Fit]) -> None:
+    def _update_incumbent(self, fits: list[Fit]) -> None:
         if fits[0].solution.objective < self.cutoff:
             self.best, self.cost = fits, fits[0].solution.objective
 
     def _solved(self, box: Box) -> list[Fit] | None:
-        """Solve with each unknown's rows for its interval. None is a proof of infeasibility."""
+        """Solve with each unknown's rows for its interval. None means infeasible."""
         deadline.check()
         self.solves += 1
         rows: dict[str, list[Row]] = defaultdict(list)
         views = {}
         places: list[list[tuple[str, int]]] = [[] for _ in box]
         # A distortion's weights are in the order of its view's columns.
-        for i in sorted(range(len(box)), key=lambda i: self.unknowns[i].draft.column):
+        for i in sorted(range(len(box)), key=lambda i: self.unknowns[i].builder.column):
             unknown, interval, own = self.unknowns[i], box[i], places[i]
             for suffix, part in unknown.rows(interval, self.best[i] if self.best else None).items():
-                name = f"{unknown.draft.name}{_OWN}{suffix}"
+                name = f"{unknown.builder.name}{_OWN}{suffix}"
                 if suffix != FIXED:
-                    views[name] = unknown.draft.view
+                    views[name] = unknown.builder.view
                 own += [(name, len(rows[name]) + j) for j in range(len(part))]
                 rows[name] += part
         blocks = {name: block(part) for name, part in rows.items()}
@@ -244,9 +253,9 @@ class _Search:
         try:
             solution = self._warm_solve(blocks)
         except InfeasibleError as error:
-            self._clashing = {name.partition(_OWN)[0] for name in error.constraints}
+            self._conflicting = {name.partition(_OWN)[0] for name in error.constraints}
             return None
-        self._clashing = set()
+        self._conflicting = set()
         weights, y, fits = np.asarray(solution.weights), solution.multipliers, []
         for interval, own in zip(box, places, strict=True):
             multipliers = np.array([y[name][j] for name, j in own])
@@ -273,7 +282,7 @@ class _Search:
             found = (
                 f"The best objective found is {self.cost:.9g}; the least is {bound:.9g} or more."
             )
-        names = _listed(unknown.draft.name for unknown in self.unknowns)
+        names = _listed(unknown.builder.name for unknown in self.unknowns)
         arguments = " or ".join(dict.fromkeys(f"{u.argument}=" for u in self.unknowns))
         return ConvergenceError(
             f"The search for what {names} leave free {why}. {found} State {arguments} for some.",
@@ -284,14 +293,14 @@ class _Search:
 
 def _conflict(problem: Any, unknowns: Sequence[Unknown]) -> InfeasibleError:
     """The error for a search in which every box was refuted, naming a minimal set."""
-    if clashing := incoherent(unknowns):
-        problem, unknowns = problem.replace(**dict.fromkeys(problem.constraints)), clashing
-    names = list(dict.fromkeys([*problem.constraints, *(u.draft.name for u in unknowns)]))
+    if conflicting := incoherent(unknowns):
+        problem, unknowns = problem.replace(**dict.fromkeys(problem.constraints)), conflicting
+    names = list(dict.fromkeys([*problem.constraints, *(u.builder.name for u in unknowns)]))
     for name in names.copy():
-        rest = [u for u in unknowns if u.draft.name != name]
+        rest = [u for u in unknowns if u.builder.name != name]
         smaller = problem.replace(**{name: None}) if name in problem.constraints else problem
         with suppress(ConvergenceError):
-            search = _Search(smaller, rest)
+            search = _BranchAndBound(smaller, rest)
             if rest and not search.run(any_answer=True):
                 problem, unknowns = smaller, rest
                 names.remove(name)

@@ -33,7 +33,7 @@ Line = Callable[[Array], Array]
 
 
 def first_region(integrand: Integrand) -> Region:
-    """Coordinates that suit the problem, and a window that holds every landmark."""
+    """Coordinates that suit the problem, and a window that holds every breakpoint."""
     axes = tuple(_axis(integrand, j) for j in range(len(integrand.box)))
     x = trial_points(integrand.box)
     own_rows = _rows_of_one_axis(integrand, x)
@@ -47,28 +47,33 @@ def first_region(integrand: Integrand) -> Region:
             point[j] = axes[j].to_x(centre[j : j + 1])[0]
             placed[j] = sure and rows is own_rows
     frame = Frame(axes, centre, np.diag(STRETCH * scale))
-    marks = np.zeros((d, max(map(len, places))))
+    breakpoints = np.zeros((d, max(map(len, places))))
     for j, u in enumerate(places):
-        marks[j, : u.size] = np.arcsinh((u - centre[j]) / (STRETCH * scale[j]))
-    reach = np.column_stack([-marks.min(axis=1, initial=0), marks.max(axis=1, initial=0)])
+        breakpoints[j, : u.size] = np.arcsinh((u - centre[j]) / (STRETCH * scale[j]))
+    reach = np.column_stack(
+        [-breakpoints.min(axis=1, initial=0), breakpoints.max(axis=1, initial=0)]
+    )
     return Region(
-        frame, np.maximum(reach + 0.5, _calm(integrand, frame)) * [-1, 1], marks, np.empty((d, 0))
+        frame,
+        np.maximum(reach + 0.5, _moderate_reach(integrand, frame)) * [-1, 1],
+        breakpoints,
+        np.empty((d, 0)),
     )
 
 
-def _calm(integrand: Integrand, frame: Frame) -> Array:
+def _moderate_reach(integrand: Integrand, frame: Frame) -> Array:
     """How far each axis runs, each way, before a feature dwarfs its target.
 
     Newton's method crawls when far nodes have huge features, so the window starts short of them.
     """
     d = len(frame.axes)
-    rungs = np.linspace(0, _WIDEST_LINE if d == 1 else FIRST_WINDOW, 97)
-    t = np.eye(d)[:, :, None, None] * np.array([-rungs, rungs])
+    radii = np.linspace(0, _WIDEST_LINE if d == 1 else FIRST_WINDOW, 97)
+    t = np.eye(d)[:, :, None, None] * np.array([-radii, radii])
     table = integrand.in_frame(frame, frame.clipped(t.reshape(d, -1)))
-    misses = np.abs(table[:-1] - _targets(integrand)[:, None]).reshape(-1, *t.shape[1:])
-    typical = misses[..., rungs < 0.4].max(axis=-1).min(axis=-1)[..., None, None]
-    wild = ((misses > 2e3 * typical) & (typical > 0)).any(axis=0)
-    return np.where(wild.any(axis=-1), rungs[wild.argmax(axis=-1)], rungs[-1])
+    residuals = np.abs(table[:-1] - _targets(integrand)[:, None]).reshape(-1, *t.shape[1:])
+    typical = residuals[..., radii < 0.4].max(axis=-1).min(axis=-1)[..., None, None]
+    huge = ((residuals > 2e3 * typical) & (typical > 0)).any(axis=0)
+    return np.where(huge.any(axis=-1), radii[huge.argmax(axis=-1)], radii[-1])
 
 
 def _targets(integrand: Integrand) -> Array:
@@ -119,7 +124,7 @@ def _placed(
     def table(u: Array) -> Array:
         return _along(integrand, point, j, axis.to_x(u.ravel())).reshape(-1, *u.shape)
 
-    def misses(u: Array) -> Array:
+    def residuals(u: Array) -> Array:
         return (table(u.ravel())[:-1][rows] - targets).reshape(len(targets), *u.shape)
 
     def log_prior(u: Array) -> Array:
@@ -127,45 +132,49 @@ def _placed(
 
     def nearest_approach(row: int) -> float:
         side = 1 if (values[row] > 0).any() else -1
-        return _highest(lambda u: -side * misses(u)[row], grid, abs(targets[row, 0]) / 100)
+        return _highest(lambda u: -side * residuals(u)[row], grid, abs(targets[row, 0]) / 100)
 
     grid = scan_points(axis)
-    values = misses(grid)
+    values = residuals(grid)
     stepped = np.count_nonzero(np.abs(np.diff(values)) > 0, axis=1) <= 2
-    owners, roots = _roots(misses, grid, values, stepped)
-    believed = None if integrand.prior.flat else _prior_place(integrand, axis, j, log_prior, grid)
+    owners, roots = _roots(residuals, grid, values, stepped)
+    from_prior = None if integrand.prior.flat else _prior_place(integrand, axis, j, log_prior, grid)
     # A bound that is slack, or a soft target, may lie far from a prior that says where to look.
-    firm = ((lo == hi) & integrand.exact)[rows] | (believed is None)
+    reliable = ((lo == hi) & integrand.exact)[rows] | (from_prior is None)
 
-    origin, scale = believed or _fallback(axis)
-    useful = (firm & ~stepped)[owners]
+    origin, scale = from_prior or _fallback(axis)
+    useful = (reliable & ~stepped)[owners]
     lone = useful & (np.bincount(owners)[owners] == 1)
     pairs = roots[useful & ~lone].reshape(-1, 2)
     candidates = np.concatenate([roots[lone], pairs.mean(axis=1), pairs.ravel()])
     if not useful.any():
         # A feature that stays on one side of its target must cross it near its extreme.
-        apart = firm & ~stepped & ((values > 0).any(axis=1) != (values < 0).any(axis=1))
+        apart = reliable & ~stepped & ((values > 0).any(axis=1) != (values < 0).any(axis=1))
         extremes = [
             nearest_approach(row) for row in np.flatnonzero(apart)[:_MOST_CANDIDATES].tolist()
         ]
         candidates = np.array([u for u in extremes if abs(u) < 1e100])
     candidates = np.append(candidates[: _MOST_CANDIDATES - 1], origin)
-    votes = _scales(lambda u: misses(u)[firm], axis, candidates, np.abs(targets[firm]))
-    best = int(np.isfinite(votes).sum(axis=0).argmax())
-    centre, votes = float(candidates[best]), votes[np.isfinite(votes[:, best]), best]
-    if votes.size:
-        scale = float(np.sort(votes)[(votes.size - 1) // 2])
+    estimates = _scales(
+        lambda u: residuals(u)[reliable], axis, candidates, np.abs(targets[reliable])
+    )
+    best = int(np.isfinite(estimates).sum(axis=0).argmax())
+    centre, estimates = float(candidates[best]), estimates[np.isfinite(estimates[:, best]), best]
+    if estimates.size:
+        scale = float(np.sort(estimates)[(estimates.size - 1) // 2])
     elif not axis.warped:
         room = min(centre - axis.low, axis.high - centre) or scale
-        scale = min(room, scale) if believed else room if room < math.inf else abs(centre) or scale
+        scale = (
+            min(room, scale) if from_prior else room if room < math.inf else abs(centre) or scale
+        )
     given = np.append(integrand.prior.modes(j), integrand.points[j] if len(point) == 1 else [])
     given = axis.to_u(given[(axis.low < given) & (given < axis.high)])
-    marks = np.append(roots[stepped[owners]], given)
+    breakpoints = np.append(roots[stepped[owners]], given)
     if integrand.prior.function is not None and len(point) == 1:
         peaks = _prior_peaks(log_prior, axis)
-        if peaks.size > (believed is not None):
-            marks = np.append(marks, peaks)
-    return centre, max(scale, 1e-13 * abs(centre)), marks, bool(votes.size)
+        if peaks.size > (from_prior is not None):
+            breakpoints = np.append(breakpoints, peaks)
+    return centre, max(scale, 1e-13 * abs(centre)), breakpoints, bool(estimates.size)
 
 
 def scan_points(axis: Axis) -> Array:
@@ -186,7 +195,7 @@ def _fallback(axis: Axis) -> tuple[float, float]:
     return next((end for end in axis.limits if math.isfinite(end)), 0.0), 1.0
 
 
-def _roots(misses: Line, grid: Array, values: Array, stepped: Mask) -> tuple[Any, Array]:
+def _roots(residuals: Line, grid: Array, values: Array, stepped: Mask) -> tuple[Any, Array]:
     """Where features cross their targets, for those that do so once or twice."""
     crosses = np.diff(values > 0) & np.isfinite(np.diff(values))
     owners, places = np.nonzero(crosses & (crosses.sum(axis=1) <= 2)[:, None])
@@ -197,7 +206,7 @@ def _roots(misses: Line, grid: Array, values: Array, stepped: Mask) -> tuple[Any
     # A smooth root is finished by the secant, but a jump must be bracketed to the last digit.
     for _ in range(7 if stepped[owners].any() else 3):
         u = low[:, None] + (high - low)[:, None] * _GRID
-        near = misses(u)[owners, each]
+        near = residuals(u)[owners, each]
         places = np.diff(near > 0).argmax(axis=1)
         low, high = u[each, places], u[each, places + 1]
     before, after = near[each, places], near[each, places + 1]
@@ -253,17 +262,17 @@ def _prior_place(
     return peak, scale / 1.5
 
 
-def _scales(misses: Line, axis: Axis, centres: Array, targets: Array) -> Array:
+def _scales(residuals: Line, axis: Axis, centres: Array, targets: Array) -> Array:
     """For each row and centre, the least s at which ``centre ± s`` has the target, or NaN."""
     u = centres[:, None] + _SIGNED
-    values = misses(u)
+    values = residuals(u)
     at_centre = values[..., _SIZES.size]
     average = (values[..., _SIZES.size + 1 :] + values[..., _SIZES.size - 1 :: -1]) / 2
     size = np.abs(values[..., _SIZES.size + 1 :]) + targets[..., None]
     crossed = (average * np.sign(at_centre)[..., None] < 0) & (np.abs(average) > 1e-15 * size)
     # The row whose root is the centre says nothing of the scale.
     x = axis.to_x(centres)
-    rounding = np.abs(misses(axis.to_u(x + 4 * np.spacing(x))) - at_centre)
+    rounding = np.abs(residuals(axis.to_u(x + 4 * np.spacing(x))) - at_centre)
     crossed &= (np.abs(at_centre) > np.fmax(1e-13 * targets, rounding))[..., None]
     # Nor does one that jumps there, and so crosses at once.
     crossed &= ~crossed[..., :1]

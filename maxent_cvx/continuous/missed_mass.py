@@ -1,4 +1,4 @@
-"""Errors that two rules can share: a peak that both pass over, and mass that floats cannot hold."""
+"""Missed-mass checks: a peak that both rules pass over, and mass that floats cannot hold."""
 
 from __future__ import annotations
 
@@ -19,49 +19,52 @@ _LINE_REACH, _BOX_REACH = 11.1, 4.9
 # The search's panels along each axis, in one, two and three dimensions. The second row is for a
 # prior given as a function and for events, which is where narrow parts are to be expected.
 # Without those, a third axis makes any rule denser than the check's cost more than the solve.
-_PANELS, _WARY_PANELS, _ORDER = (400, 8, 0), (4000, 36, 6), 22
-# On a box, a point that the rule lacks is judged against this many of the rule's nodes.
+_PANELS, _DENSE_PANELS, _ORDER = (400, 8, 0), (4000, 36, 6), 22
+# On a box, a point that the rule lacks is compared with this many of the rule's nodes.
 _NEIGHBOURS = 32
 # Panels are cut where values are lost, which leaves the nodes on each side this near in t.
 _ADJACENT = 1e-6
 
 
-class Oversight(NamedTuple):
+class MissedMass(NamedTuple):
     """Points, in t, around mass that a rule lacks, and the error that this leaves."""
 
     points: Array
     size: float
 
 
-def overlooked(
+def find_missed_mass(
     integrand: Integrand, region: Region, density: Tilted, rule: Rule, tol: float
-) -> Oversight | None:
+) -> MissedMass | None:
     """Compare a rule with a far denser one, and on a box with points outside its window."""
-    d, wary = len(region.window), integrand.prior.arbitrary or has_events(rule.table)
-    panels = (_WARY_PANELS if wary else _PANELS)[d - 1]
+    d, expect_narrow = len(region.window), integrand.prior.arbitrary or has_events(rule.table)
+    panels = (_DENSE_PANELS if expect_narrow else _PANELS)[d - 1]
     given = region.frame.from_x(integrand.points)
     given = given[:, np.isfinite(given).all(axis=0)]
     if d == 1:
-        marks = np.concatenate(
+        breakpoints = np.concatenate(
             [rule.edges, given[0], np.linspace(rule.edges[0], rule.edges[-1], panels + 1)]
         )
         wide = region.reaching(
-            min(-_LINE_REACH, marks.min() - 1), max(_LINE_REACH, marks.max() + 1)
+            min(-_LINE_REACH, breakpoints.min() - 1), max(_LINE_REACH, breakpoints.max() + 1)
         )
-        wide = replace(wide, marks=marks[None])
+        wide = replace(wide, breakpoints=breakpoints[None])
         dense = adapted_rule(integrand, wide, density, _ORDER, tol / 10, panels)
         return _on_line(density, rule, dense, tol)
     t = np.hstack(
-        [cloud(region.reaching(-_BOX_REACH, _BOX_REACH), QUICK * (16 if wary else 1)), given]
+        [
+            cloud(region.reaching(-_BOX_REACH, _BOX_REACH), QUICK * (16 if expect_narrow else 1)),
+            given,
+        ]
     )
     t = t[:, ~region.covers(t)]
     logs = density.evaluate(integrand.in_frame(region.frame, t))[0]
     if logs.max(initial=-np.inf) > np.log(tol):
-        return Oversight(t[:, logs.argmax(), None], float(np.exp(logs.max())))
+        return MissedMass(t[:, logs.argmax(), None], float(np.exp(logs.max())))
     if not panels:
         return None
-    # Marks add panels too, and in three dimensions the nodes grow with the cube of their number.
-    panels = max(panels - region.marks.shape[1], panels // 2)
+    # Breakpoints add panels too, and with three axes the nodes grow with the cube of their number.
+    panels = max(panels - region.breakpoints.shape[1], panels // 2)
     dense = adapted_rule(integrand, region, density, _ORDER, tol / 10, panels)
     return _on_box(density, rule, dense, tol)
 
@@ -103,7 +106,7 @@ def _terms(density: Tilted, rule: Rule) -> Array:
     return np.asarray(np.vstack([np.ones_like(logs), features]) * np.exp(logs + rule.log_weights))
 
 
-def _on_line(density: Tilted, rule: Rule, dense: Rule, tol: float) -> Oversight | None:
+def _on_line(density: Tilted, rule: Rule, dense: Rule, tol: float) -> MissedMass | None:
     """The edges of a far denser rule, wherever it disagrees with one of this rule's panels."""
 
     def by_panel(one: Rule) -> tuple[Array, Array, Array]:
@@ -116,10 +119,10 @@ def _on_line(density: Tilted, rule: Rule, dense: Rule, tol: float) -> Oversight 
     heavy = (errors > tol)[panels] & (np.abs(terms) > tol / 1e3).any(axis=0)
     after = np.searchsorted(dense.edges, dense.t[0, heavy])
     edges = np.setdiff1d(dense.edges[np.append(after - 1, after)], rule.edges)
-    return Oversight(edges[None], float(errors.max())) if edges.size else None
+    return MissedMass(edges[None], float(errors.max())) if edges.size else None
 
 
-def _on_box(density: Tilted, rule: Rule, dense: Rule, tol: float) -> Oversight | None:
+def _on_box(density: Tilted, rule: Rule, dense: Rule, tol: float) -> MissedMass | None:
     """If a far denser rule disagrees, its node that is least like this rule's nodes nearby."""
     terms = _terms(density, dense)
     error = float(np.abs(terms.sum(axis=1) - _terms(density, rule).sum(axis=1)).max())
@@ -131,12 +134,12 @@ def _on_box(density: Tilted, rule: Rule, dense: Rule, tol: float) -> Oversight |
     heavy = heavy[:: heavy.size // QUICK * 2 + 1]
     tree = KDTree(rule.t.T, balanced_tree=False)
     nearest = tree.query(dense.t[:, heavy].T, _NEIGHBOURS)[1]
-    surprise = np.zeros(heavy.size)
+    discrepancy = np.zeros(heavy.size)
     levels = _levels(density, rule.table), _levels(density, dense.table[:, heavy])
     for known, found in zip(*levels, strict=True):
         low, high = known[nearest].min(axis=1), known[nearest].max(axis=1)
-        surprise += np.abs(found - found.clip(low, high)) / (high - low + 1e-3)
-    return Oversight(dense.t[:, heavy[surprise.argmax()], None], error)
+        discrepancy += np.abs(found - found.clip(low, high)) / (high - low + 1e-3)
+    return MissedMass(dense.t[:, heavy[discrepancy.argmax()], None], error)
 
 
 def _levels(density: Tilted, table: Array) -> Array:

@@ -1,4 +1,4 @@
-"""Choose the constraints to impose, so that one that already holds changes nothing.
+"""Choose the active set of constraints, so that one that already holds changes nothing.
 
 A view that fixes a moment moves the weights even where its own bound is slack, and any constraint
 can move the value at which a moment is fixed. So constraints are imposed only while they fail,
@@ -31,17 +31,17 @@ class Part(NamedTuple):
     columns: tuple[int, ...] = ()
 
 
-class Outcome(NamedTuple):
+class Trial(NamedTuple):
     """The objective with some parts imposed, and by how much each part then fails."""
 
     objective: float
-    miss: Callable[[Part], float]
+    violation: Callable[[Part], float]
 
 
 Parts = frozenset[Part]
 
 
-def miss(constraint: Constraint, weights: Array) -> float:
+def violation(constraint: Constraint, weights: Array) -> float:
     """How far the worst row lies outside its bounds, in standard deviations: negative if inside."""
     means = np.array([row @ weights for row in constraint.rows])
     spreads = np.sqrt(
@@ -56,35 +56,37 @@ def miss(constraint: Constraint, weights: Array) -> float:
     return float((outside / (spreads + rounding)).max())
 
 
-def needed(everything: Parts, first: Parts, outcome: Callable[[Parts], Outcome | None]) -> Parts:
-    """Parts whose answer meets all the others. ``outcome`` gives None if there is no answer."""
+def active_set(everything: Parts, first: Parts, trial: Callable[[Parts], Trial | None]) -> Parts:
+    """Parts whose answer meets all the others. ``trial`` gives None if there is no answer."""
 
     def completed(chosen: Parts, last: Parts = frozenset()) -> Parts:
         """Impose parts until the rest hold, turning to ``last`` only when no other fails."""
         while chosen != everything:
             deadline.check()
-            if (found := outcome(chosen)) is None:
+            if (found := trial(chosen)) is None:
                 return everything
-            failing = {part for part in everything - chosen if found.miss(part) > _HOLDS_WITHIN}
+            failing = {
+                part for part in everything - chosen if found.violation(part) > _HOLDS_WITHIN
+            }
             if not failing:
                 break
-            worst_first = sorted(failing - last or failing, key=lambda p: (-found.miss(p), p))
+            worst_first = sorted(failing - last or failing, key=lambda p: (-found.violation(p), p))
             names = list(dict.fromkeys(part.name for part in worst_first))
             names = names[: math.ceil(len(names) / _BATCH)]
             chosen |= {part for part in worst_first if part.name in names}
         return chosen
 
     def cost(chosen: Parts) -> float:
-        return math.inf if (found := outcome(chosen)) is None else found.objective
+        return math.inf if (found := trial(chosen)) is None else found.objective
 
     def groups(chosen: Parts) -> list[Parts]:
         """What to try without: all that is slack, each constraint from the mildest, then all."""
         if len(chosen) <= 1:
             return [chosen]
-        start, found = outcome(frozenset()), outcome(chosen)
-        order = sorted(chosen, key=lambda part: (start.miss(part) if start else 0, part))
+        start, found = trial(frozenset()), trial(chosen)
+        order = sorted(chosen, key=lambda part: (start.violation(part) if start else 0, part))
         names = dict.fromkeys(part.name for part in order)
-        slack = frozenset(p for p in chosen if found and found.miss(p) < -_HOLDS_WITHIN)
+        slack = frozenset(p for p in chosen if found and found.violation(p) < -_HOLDS_WITHIN)
         return [
             slack,
             *(frozenset(p for p in chosen if p.name == name) for name in names),

@@ -11,22 +11,22 @@ from .._base.inputs import Array
 from . import failures
 from .discrete import Discrete, bounded_rows
 from .events import search_constant_rows
+from .initial_guess import FIRST_WINDOW, first_region
 from .integrand import Face, Integrand, Tilted, has_events
-from .landmarks import FIRST_WINDOW, first_region
 from .quadrature import Region, Rule, adapted_rule
 from .sampling import event_corners, prior_peak
 from .tails import Rays, Tails
 
 # Nodes to a panel, to solve on and to check on: for a line, and for a box with its fewer panels.
 _LINE_ORDERS, _BOX_ORDERS = (15, 22), (25, 30)
-# While a box is being located, its rules are rough.
-_ROUGH_ORDER = 13
+# While a box is being located, its rules are coarse.
+_COARSE_ORDER = 13
 # How far in t a window first grows towards mass that lies outside it.
 _FIRST_STEP = 0.7
 _BOTH_WAYS = np.array([[-1.0, 1.0]])
 
 
-class Layout:
+class Mesh:
     """What one solve has learnt about the support, and about where its mass lies."""
 
     def __init__(self, integrand: Integrand) -> None:
@@ -35,7 +35,7 @@ class Layout:
         self.rays = Rays(integrand, self.region.frame)
         self.on_line = len(integrand.box) == 1
         self.order, self.check_order = _LINE_ORDERS if self.on_line else _BOX_ORDERS
-        self.rough = not self.on_line
+        self.coarse = not self.on_line
         self.step, self.growth = _FIRST_STEP, 0.0
         self.unseen: list[int] = []
         # The rows whose targets empty part of the support.
@@ -43,13 +43,13 @@ class Layout:
 
     def rule(self, density: Tilted, accuracy: float) -> Rule:
         """A rule over the region, adapted to this density."""
-        order = _ROUGH_ORDER if self.rough else self.order
+        order = _COARSE_ORDER if self.coarse else self.order
         return adapted_rule(self.integrand, self.region, density, order, accuracy)
 
     def first_rule(self, density: Tilted) -> Rule:
         """A rule that has searched for the features that look constant."""
         if not self.on_line:
-            self._mark_box()
+            self._add_box_breakpoints()
         integrand, rule = self.integrand, self.rule(density, math.inf)
         failures.check_defined(integrand, rule.table, self.region.frame.to_x(rule.t))
         # Jumps multiply the panels, which then need fewer nodes each.
@@ -64,7 +64,7 @@ class Layout:
             self.restrict(face, empties)
         return self.rule(density, math.inf) if points or faces else rule
 
-    def _mark_box(self) -> None:
+    def _add_box_breakpoints(self) -> None:
         """Put nodes at the user's points, and at the prior's peak if the mass may be in parts."""
         frame = self.region.frame
         points = frame.from_x(self.integrand.points)
@@ -88,12 +88,14 @@ class Layout:
             points = np.hstack([points[:, :1], corners])
             self.order, self.check_order = _LINE_ORDERS
         region = self.region.reaching(points.min(axis=1) - 0.5, points.max(axis=1) + 0.5)
-        self.region = replace(region, marks=np.hstack([region.marks, points]))
+        self.region = replace(region, breakpoints=np.hstack([region.breakpoints, points]))
 
     def learn_from(self, rule: Rule) -> None:
         """On a line, later rules only add panels, so no jump or peak is found twice."""
-        marks = rule.edges[None] if self.on_line and rule.complete else self.region.marks
-        self.region = replace(self.region, marks=marks, chords=rule.chords)
+        breakpoints = (
+            rule.edges[None] if self.on_line and rule.complete else self.region.breakpoints
+        )
+        self.region = replace(self.region, breakpoints=breakpoints, chords=rule.chords)
 
     def widened(self, margin: float) -> Region:
         """The region, with this much more of t on every side."""
@@ -105,17 +107,17 @@ class Layout:
     ) -> None:  # fmt: skip
         """Move the window, and if need be the frame, to where this solution has its mass."""
         window = self.region.window
-        if tails.falling:
+        if tails.decaying:
             self.step, self.growth = _FIRST_STEP, 0.0
             window = _union(window, tails.needed + _BOTH_WAYS * 0.1 * (not tails.inside))
         else:
             window = self._grown(tails, density, bounds)
-        if self.on_line and not tails.falling:
+        if self.on_line and not tails.decaying:
             # Following mass that may be escaping would lose the detail near the centre.
             self.region = replace(self.region, window=window)
         else:
             moved = self.reframe(nodes, weights, window, density, tol)
-            self.rough = not self.on_line and (moved or not tails.falling)
+            self.coarse = not self.on_line and (moved or not tails.decaying)
 
     def _grown(self, tails: Tails, density: Tilted, bounds: Array) -> Array:
         """The next window for a density that rises outside this one, unless it always will."""
@@ -146,7 +148,7 @@ class Layout:
         extent = np.column_stack([t.min(axis=1), t.max(axis=1)]) + (window - self.region.window)
         window = _union(extent, _BOTH_WAYS * FIRST_WINDOW)
         self.region = Region(
-            frame, window, *(old.converted(t, frame) for t in (region.marks, region.chords))
+            frame, window, *(old.converted(t, frame) for t in (region.breakpoints, region.chords))
         )
         self.rays = Rays(self.integrand, frame)
         return True

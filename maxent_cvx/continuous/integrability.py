@@ -1,8 +1,9 @@
 """Features that grow together, so that integrability bounds a combination of their multipliers.
 
-If f tends to a direction v and outgrows the log prior, then ``y @ v >= 0`` is needed. The dual of
-that bound lets the moments fall short by ``s * v``, with ``s >= 0``: the part of the targets that
-a vanishing mass meets at infinity. A minimiser exists only if s is zero.
+If f tends to a direction v and outgrows the log prior, then ``y @ v >= 0`` is needed. That bound's
+Lagrange multiplier ``s >= 0`` lets the moments fall short by ``s * v``: the part of the targets
+that a vanishing mass meets at infinity. A minimiser exists only if s is zero. Coordinate descent
+finds s.
 """
 
 from __future__ import annotations
