@@ -17,8 +17,11 @@ from ..tabular.categories import Categories, listing
 from ..tabular.frames import Frame, is_name, reads_as_number
 from .groups import Groups
 
+# Limits on memory: the terms' covariance takes 32 MB, and their values 2 GB.
 MOST_TERMS = 2000
 MOST_ENTRIES = 250_000_000
+# Heuristic: an error points to a covariate with more levels than this.
+_MANY_LEVELS = 20
 
 
 class Term(NamedTuple):
@@ -99,7 +102,7 @@ def expanded(
     size += sum(x.size * y.size for x, y in pairs)
     if size > MOST_TERMS or size * len(frame) > MOST_ENTRIES:
         widest = max(read.values(), key=lambda x: x.size)
-        hint = f" {widest.name!r} has {widest.size:,} levels." * (widest.size > 20)
+        hint = f" {widest.name!r} has {widest.size:,} levels." * (widest.size > _MANY_LEVELS)
         raise ValueError(
             f"These covariates make {size:,} terms on {len(frame):,} rows, past the limit of "
             f"{MOST_TERMS:,} terms or {MOST_ENTRIES:,} entries.{hint} Merge levels, or balance "

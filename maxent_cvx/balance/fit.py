@@ -25,6 +25,8 @@ from .targets import Targets
 _APPROXIMATE = "Balance is approximate. An effect removes the remaining imbalance by regression."
 # With this share of a group's weight showing no noise, the rest cannot speak for it.
 _MOST_UNSEEN = 0.5
+# Digits of a standardised difference below the solver's tolerance, 1e-9, would only be noise.
+_DECIMALS = 8
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -75,8 +77,9 @@ class BalanceFit(Summarised):
         means = targets.means.copy()
         for group in self._groups.reweighted:
             means[group] = values[:, self._groups.spans[group]] @ self._shares[group]
-        # Digits below the solver's tolerance would only be noise.
-        before, after = (((m[1] - m[0]) / targets.scale).round(8) for m in (targets.means, means))
+        before, after = (
+            ((m[1] - m[0]) / targets.scale).round(_DECIMALS) for m in (targets.means, means)
+        )
         names = [term.name for term in self._features.terms]
         figures = np.vstack([targets.means[::-1], targets.value, before, after])
         rows = tuple(zip(names, *figures.tolist(), strict=True))

@@ -15,8 +15,19 @@ from .._base.inputs import Array
 
 # A unit of t spans this many standard deviations near the centre.
 STRETCH = 3.0
-# Logarithmic coordinates are followed this far towards an end, and towards infinity.
+# Logarithmic coordinates are followed this far towards an end, and towards infinity (exp
+# overflows at 709).
 _DEEPEST, _FARTHEST = 1e7, 700.0
+# Heuristic: points with under this share of the mean weight do not shape the frame.
+_NEGLIGIBLE_WEIGHT = 1e-4
+# Heuristic: a point is an outlier this many interquantile ranges from the median.
+_QUANTILES, _OUTLIER_RANGES = (0.2, 0.5, 0.8), 3
+# Heuristic: a cell's squared width over the variance that it adds, so one point has a scale.
+_CELL_VARIANCE_RATIO = 100
+# Heuristic: a frame is kept while its scale is right to within this factor.
+_LINE_SLACK, _BOX_SLACK = 8.0, 1.5
+# A few dozen roundings on the diagonal keep the Cholesky factorisation from failing.
+_JITTER = 1e-14
 
 
 @dataclass(frozen=True)
@@ -113,23 +124,23 @@ class Frame:
         This frame is returned if it is near enough. Quantiles keep heavy tails from setting
         the scale.
         """
-        heavy = weights > 1e-4 / weights.size
+        heavy = weights > _NEGLIGIBLE_WEIGHT / weights.size
         t, weights, cells = t[:, heavy], weights[heavy], cells[heavy]
         z, blur = np.sinh(t), np.cosh(t) * cells
         for row, width in zip(z, blur, strict=True):
             order = np.argsort(row)
             ranks = np.cumsum(weights[order])
-            low, middle, high = order[np.searchsorted(ranks, ranks[-1] * np.array([0.2, 0.5, 0.8]))]
-            reach = 3 * (row[high] - row[low] + width[middle])
+            low, middle, high = order[np.searchsorted(ranks, ranks[-1] * np.array(_QUANTILES))]
+            reach = _OUTLIER_RANGES * (row[high] - row[low] + width[middle])
             weights = weights * (np.abs(row - row[middle]) <= reach)
         weights = weights / weights.sum()
         mean = z @ weights
         z = z - mean[:, None]
-        scatter = (z * weights) @ z.T + np.diag(blur**2 @ weights / 100)
+        scatter = (z * weights) @ z.T + np.diag(blur**2 @ weights / _CELL_VARIANCE_RATIO)
         # With one axis, panels carry over and make up for a poor frame.
-        slack = 8.0 if len(t) == 1 else 1.5
+        slack = _LINE_SLACK if len(t) == 1 else _BOX_SLACK
         spreads = STRETCH * np.sqrt(np.abs(np.linalg.eigvalsh(scatter)))
         if max(spreads.max(), 1 / spreads.min(), 2 * STRETCH * np.abs(mean).max()) < slack:
             return self
-        root = np.linalg.cholesky(scatter + 1e-14 * np.diag(scatter.diagonal()))
+        root = np.linalg.cholesky(scatter + _JITTER * np.diag(scatter.diagonal()))
         return Frame(self.axes, self.centre + self.factor @ mean, STRETCH * self.factor @ root)

@@ -13,14 +13,17 @@ from .quadrature import lobatto
 
 # Short cells of low degree keep the power basis well conditioned, and the tails accurate.
 _CELLS, _ORDER = 16, 9
+# The ninth power of a narrower panel's width could underflow; this leaves a wide margin.
+_NARROWEST = 1e-20
+# A few roundings of t, which is of order one.
+_ROOT_TOL = 1e-15
 
 
 class Cumulative:
     """The integral of a density from the first of some edges, between which it is smooth."""
 
     def __init__(self, log_density: Callable[[Array], Array], edges: Array) -> None:
-        # Powers of a sliver's width would underflow.
-        edges = edges[np.diff(edges, prepend=-np.inf) > 1e-20]
+        edges = edges[np.diff(edges, prepend=-np.inf) > _NARROWEST]
         places = np.arange((edges.size - 1) * _CELLS + 1) / _CELLS
         self.edges = np.unique(np.interp(places, np.arange(edges.size), edges))
         panel, widths = lobatto(_ORDER), np.diff(self.edges)
@@ -44,7 +47,7 @@ class Cumulative:
             lambda t, probability: self.curve(t) - probability,
             bracket,
             args=(probabilities,),
-            tolerances={"xatol": 1e-15},
+            tolerances={"xatol": _ROOT_TOL},
         )
         # Rounding can put a probability just outside its cell's range.
         return np.where(found.success, found.x, bracket[1])

@@ -16,9 +16,20 @@ from ..problem import Problem
 from .coordinates import STRETCH
 from .integrand import Integrand, Tilted, usable
 
+# Heuristic: a hundredth of the default tolerance.
 _POLISH_TOL = 1e-11
 # Log weights are kept in this range: a weight of zero would be a claim about the boundary.
 _LOG_WEIGHTS = (-690, 50)
+# Heuristic: the Gaussian start is fitted on every node up to this many, and then on a sample.
+_START_NODES = 2000
+# Heuristic: weaker combinations of rows would give the start huge multipliers, so are truncated.
+_START_RCOND = 1e-6
+# Heuristic: floors on a feature's spread, relative to its size, so rounding is not magnified.
+_START_FLOOR, _SPREAD_FLOOR = 1e-10, 1e-5
+# Guards for a zero feature, whose squares are still normal floats.
+_LEAST_NORM, _LEAST_SPREAD = 1e-150, 1e-130
+# Heuristic: a node is far out if a feature there is this many spreads from its mean.
+_FAR = 100
 
 
 class Discrete:
@@ -49,21 +60,27 @@ class Discrete:
 
     def gaussian_start(self) -> Array:
         """The multipliers that come nearest to a standard normal density in the frame."""
-        nodes = slice(None, None, self.log_weights.size // 2000 * 2 + 1)
+        nodes = slice(None, None, self.log_weights.size // _START_NODES * 2 + 1)
         t, table = self.t[:, nodes], self.table[:, nodes]
         gaussian = (np.log(np.cosh(t)) - (STRETCH * np.sinh(t)) ** 2 / 2).sum(axis=0)
         logs = gaussian + self.log_weights[nodes]
         weights = np.exp(logs - log_total(logs))
         rows = np.vstack([table[:-1], table[-1] - gaussian])
         rows = (rows - (rows @ weights)[:, None]) * np.sqrt(weights)
-        sizes = np.linalg.norm(rows[:-1], axis=1) + 1e-10 * (np.abs(table[:-1]) @ weights) + 1e-150
-        return np.asarray(np.linalg.lstsq(rows[:-1].T / sizes, rows[-1], rcond=1e-6)[0] / sizes)
+        sizes = (
+            np.linalg.norm(rows[:-1], axis=1)
+            + _START_FLOOR * (np.abs(table[:-1]) @ weights)
+            + _LEAST_NORM
+        )
+        return np.asarray(
+            np.linalg.lstsq(rows[:-1].T / sizes, rows[-1], rcond=_START_RCOND)[0] / sizes
+        )
 
     def damped_start(self, density: Tilted, row: int, sign: float) -> Array:
         """The density's multipliers, with a fast-growing row raised to keep far nodes light."""
         logs, features = density.evaluate(self.table)
         growth = sign * features[row]
-        far = growth > 100
+        far = growth > _FAR
         excess = (logs + self.log_weights)[far] + np.log(growth[far])
         y = density.y.copy()
         y[row] += sign * (excess / growth[far]).max(initial=0) / density.spread[row]
@@ -73,8 +90,8 @@ class Discrete:
         """The density with these multipliers, standardised under some weights."""
         features = self.table[:-1]
         centre = features @ weights
-        spread = np.abs(features - centre[:, None]) @ weights + 1e-5 * np.abs(centre)
-        raw = Tilted(y, centre, np.where(spread > 1e-130, spread, 1.0), 0.0)
+        spread = np.abs(features - centre[:, None]) @ weights + _SPREAD_FLOOR * np.abs(centre)
+        raw = Tilted(y, centre, np.where(spread > _LEAST_SPREAD, spread, 1.0), 0.0)
         return replace(raw, zeta=log_total(raw.exponent(self.table) + self.log_weights))
 
     def weights(self, density: Tilted) -> Array:

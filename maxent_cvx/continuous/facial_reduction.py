@@ -7,13 +7,16 @@ from typing import Any
 import numpy as np
 
 from .._base.inputs import EPS, Array
-from .integrand import FACE_ROUNDING, Face, Integrand
+from .integrand import FACE_ROUNDING, TINY, Face, Integrand
 
 # Features on a scale of one that agree to this much are taken as equal, as the certificate does.
 _LEVEL = 1e-9
 # Nodes with under this share of the mean weight may be in a thin layer just off the face.
 _LIGHT = 1e-3
+# Heuristic: the rounds of iteratively reweighted least squares.
 _REWEIGHTINGS = 8
+# Heuristic: a bound is active within this many spreads, plus this share of its moment.
+_ACTIVE, _MOMENT_ROUNDING = 1e3 * _LEVEL, 1e-13
 
 
 def exposing_face(integrand: Integrand, features: Array, weights: Array) -> Face | None:
@@ -24,8 +27,8 @@ def exposing_face(integrand: Integrand, features: Array, weights: Array) -> Face
     moments, (low, high) = features @ weights, integrand.bounds
     steps = features - features[:, weights.argmax(), None]
     spread = np.abs(steps) @ weights
-    spread = np.where(spread > 0, spread, np.abs(steps).max(axis=1) + 1e-300)
-    slack = 1e3 * _LEVEL * spread + 1e-13 * np.abs(moments)
+    spread = np.where(spread > 0, spread, np.abs(steps).max(axis=1) + TINY)
+    slack = _ACTIVE * spread + _MOMENT_ROUNDING * np.abs(moments)
     at_low, at_high = (np.array([moments - low, high - moments]) <= slack) | (low == high)
     rows = integrand.exact & (at_low | at_high)
     if not rows.any() or kept.all():
@@ -45,7 +48,7 @@ def exposing_face(integrand: Integrand, features: Array, weights: Array) -> Face
     shortest = normals.T @ system[:-1] @ nnls(system, np.eye(len(system))[-1])[0]
     ray = np.zeros(integrand.m)
     ray[rows] = shortest * (np.abs(shortest) > _LEVEL * np.abs(shortest).max()) / spread[rows]
-    face = Face.of(ray / np.abs(ray).max(initial=1e-300), integrand.bounds)
+    face = Face.of(ray / np.abs(ray).max(initial=TINY), integrand.bounds)
     outside = face.excess(features, -FACE_ROUNDING) > 0
     holds = face.excess(features, FACE_ROUNDING).min() >= 0
     return face if holds and outside.any() and not outside.all() else None

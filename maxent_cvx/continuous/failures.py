@@ -15,6 +15,8 @@ from .tails import Rays, Tails
 _REMEDY = "Bound the support, use a prior with lighter tails, or bound a faster-growing feature."
 _POINTS = "ContinuousProblem(..., points=[...])"
 _MOST_ROWS_NAMED = 8
+# Heuristic: a value lost short of this x is the function's fault, not that of floating point.
+_MODERATE_X = 1e30
 
 
 class NoMinimiserError(ConvergenceError, ValueError):
@@ -165,9 +167,9 @@ def escaping(integrand: Integrand, rays: Rays, tails: Tails, density: Tilted) ->
     ray, place = divmod(end, rays.shape[1])
     towards, x = rays.towards(ray), rays.frame.to_x(rays.t[:, end : end + 1])
     beyond = rays.table[:, end + (place + 1 < rays.shape[1])]
-    if beyond[-1] != -np.inf and not usable(beyond[:, None])[0] and np.abs(x).max() < 1e30:
+    if beyond[-1] != -np.inf and not usable(beyond[:, None])[0] and np.abs(x).max() < _MODERATE_X:
         return undefined(integrand, beyond, rays.frame.to_x(rays.t[:, end + 1, None])[:, 0])
-    if beyond[-1] == -np.inf and not integrand.prior.in_logs and np.abs(x).max() < 1e30:
+    if beyond[-1] == -np.inf and not integrand.prior.in_logs and np.abs(x).max() < _MODERATE_X:
         return underflowed(x[:, 0])
     rows = np.flatnonzero(density.y) if density.y.any() else np.arange(integrand.m)
     return NoMinimiserError(

@@ -22,6 +22,7 @@ from .quadrature import Region
 from .sampling import QUICK, THOROUGH, everywhere
 from .tails import Rays
 
+# Heuristic: the local searches for the least score, and the rounding in a score of a few terms.
 _STARTS = 8
 _ROUNDING = 8 * EPS
 # A score that is about to underflow at this many points is fading, and never reaches zero.
@@ -30,6 +31,20 @@ _FADING = 50
 _THIN, _BARELY = 1e-3, 1e-11
 # A tolerance is taken to reach no further along the plane of a ray than this many times across.
 _WIDEST_TOLERANCE = 1e4
+# Heuristic settings of the pattern search, in t. The last radius is a few hundred roundings.
+_START_SEPARATION, _FIRST_RADIUS, _LAST_RADIUS, _MOST_STEPS = 0.1, 0.05, 1e-13, 150
+# Points along each axis, in one, two and three dimensions: odd, and 125 at most in all.
+_STENCIL_SIDES = (33, 9, 5)
+# Heuristic: a score jumps if at this radius in t it has this share of its rise at twice that.
+_PROBE_RADIUS, _JUMP_RATIO = 1e-4, 0.9
+# At a corner, a set with volume fills half of the stencil along each axis. This is a little less.
+_CORNER = 0.4
+# Heuristic: the change in an extreme that is still moving, and the relative size of a rounded zero.
+_MOVING, _FRAME_ROUNDING = 1e-9, 1e-14
+# Heuristic: scores this near, relatively, are tied, and a ray moves at most this much to tie them.
+_TIED, _MOST_CORRECTION = 1e-11, 1e-10
+# Heuristic: smaller differences between tied minima are the search's own error.
+_DISTINCT = 1e-6
 
 
 class Counterexample(NamedTuple):
@@ -117,10 +132,10 @@ class RayChecker(NamedTuple):
             table = self._table(around[:, (around != point).all(axis=0)])
             return _scores(face, table, -FACE_ROUNDING)
 
-        near, far = rises(1e-4), rises(2e-4)
+        near, far = rises(_PROBE_RADIUS), rises(2 * _PROBE_RADIUS)
         # A score that jumps, and does not climb, marks a set narrower than the stencil.
-        jumps = 0.9 * far.max() < near.max() < np.inf
-        return bool(jumps or (near <= 0).mean() > 0.4 ** len(point))
+        jumps = _JUMP_RATIO * far.max() < near.max() < np.inf
+        return bool(jumps or (near <= 0).mean() > _CORNER ** len(point))
 
     def _error(self, face: Face, lowest: Array, sampled: Array, strict: bool) -> Exception:
         """Why there is no density, unless the score was only hidden from view."""
@@ -146,11 +161,11 @@ class RayChecker(NamedTuple):
         # An extreme that is still moving where floating point ends is infinite.
         ends = rays.ends[rays.cut_off]
         last, before = rays.table[row, ends], rays.table[row, ends - 1]
-        moving = np.abs(last - before) > 1e-9
+        moving = np.abs(last - before) > _MOVING
         low = -np.inf if (moving & (last < before)).any() else low
         high = np.inf if (moving & (last > before)).any() else high
         # Rounding in the frame leaves an end at zero a little off it.
-        rounding = 1e-14 * np.abs(self.nodes.table[row]).mean()
+        rounding = _FRAME_ROUNDING * np.abs(self.nodes.table[row]).mean()
         return low * (abs(low) > rounding) + 0.0, high * (abs(high) > rounding) + 0.0
 
 
@@ -174,10 +189,10 @@ def _equalised(ray: Array, minima: Array) -> Array:
     """Take out the rounding that keeps a ray from touching the hull at several points at once."""
     features, used = minima[:-1, usable(minima)], ray != 0
     scores, size = ray @ features, np.abs(ray) @ np.abs(features)
-    tied = features[used][:, scores <= scores.min(initial=np.inf) + 1e-11 * size.max(initial=0)]
+    tied = features[used][:, scores <= scores.min(initial=np.inf) + _TIED * size.max(initial=0)]
     steps = (tied - tied[:, :1]).T * ray[used]
-    change = np.linalg.lstsq(steps, steps.sum(axis=1), rcond=1e-6)[0]
-    if np.abs(change).max(initial=0) < 1e-10:
+    change = np.linalg.lstsq(steps, steps.sum(axis=1), rcond=_DISTINCT)[0]
+    if np.abs(change).max(initial=0) < _MOST_CORRECTION:
         ray = ray.copy()
         ray[used] *= 1 - change
     return ray
@@ -192,27 +207,27 @@ def _starts(t: Array, scores: Array) -> Array:
     scores, starts = scores.copy(), []
     for _ in range(_STARTS):
         starts.append(best := int(scores.argmin()))
-        scores[(np.abs(t - t[:, best, None]) <= 0.1).all(axis=0)] = np.inf
+        scores[(np.abs(t - t[:, best, None]) <= _START_SEPARATION).all(axis=0)] = np.inf
     return np.array(starts)
 
 
 @cache
 def _stencil(d: int) -> Array:
     """A grid on the cube [-1, 1] ** d, with its centre first so that ties stay put."""
-    points = np.array(list(product(np.linspace(-1, 1, (33, 9, 5)[d - 1]), repeat=d)))
+    points = np.array(list(product(np.linspace(-1, 1, _STENCIL_SIDES[d - 1]), repeat=d)))
     return points[np.argsort(np.abs(points).max(axis=1), kind="stable")].T
 
 
 def _polished(score: Callable[[Array], Array], region: Region, points: Array) -> Array:
     """Descend from each point by searching ever smaller grids around it."""
     (d, count), stencil = points.shape, _stencil(len(points))
-    radius, spacing = np.full(count, 0.05), np.abs(stencil[:, 1]).max()
-    for _ in range(150):
+    radius, spacing = np.full(count, _FIRST_RADIUS), np.abs(stencil[:, 1]).max()
+    for _ in range(_MOST_STEPS):
         trials = points[:, :, None] + radius[:, None] * stencil[:, None]
         trials = region.frame.clipped(trials.reshape(d, -1))
         best = score(trials).reshape(count, -1).argmin(axis=1)
         points = trials.reshape(d, count, -1)[:, np.arange(count), best]
         radius *= np.where(np.abs(stencil[:, best]).max(axis=0) == 1, 1, spacing)
-        if radius.max() < 1e-13:
+        if radius.max() < _LAST_RADIUS:
             break
     return points

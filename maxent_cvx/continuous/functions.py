@@ -16,6 +16,7 @@ import numpy as np
 from .._base.inputs import Array, as_floats, as_real, frozen
 
 MOST_DIMENSIONS = 3
+# A normal's median, and one standard deviation each side.
 _QUANTILES = np.array([0.16, 0.5, 0.84])
 # Their count is unlike any dimension or likely number of features, so shapes are not mistaken.
 _TRIAL_FRACTIONS = np.random.default_rng(0).uniform(0.1, 0.9, (MOST_DIMENSIONS, 211))

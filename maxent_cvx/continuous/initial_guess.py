@@ -20,14 +20,43 @@ from .quadrature import Region
 
 # Ten standard deviations each way; on a line, where nodes are cheap, enough for an exponential.
 FIRST_WINDOW, _WIDEST_LINE = 1.9, 3.6
+# Four to a decade at ordinary sizes, offset to miss round numbers, and sparse beyond them.
 _SIZES = 10.0 ** np.concatenate(
     [np.arange(-120, -20, 4), np.arange(-20, 20, 0.25) + 0.01, np.arange(20, 121, 4)]
 )
 _SIGNED = np.concatenate([-_SIZES[::-1], [0], _SIZES])
+# Each pass over this grid narrows a bracket by seven bits.
 _GRID = np.linspace(0, 1, 129)
+# Heuristic limits on the work: centres tried, points in the search for peaks, and peaks kept.
 _MOST_CANDIDATES = 6
 _FINE_SIZES = np.geomspace(1e-3, 1e7, 10_000)
 _MOST_PEAKS = 64
+# Passes over _GRID: 21 bits before a secant, 49 for a jump, and 60 (six a pass) for a peak.
+_SMOOTH_PASSES, _JUMP_PASSES, _PEAK_PASSES = 3, 7, 10
+# Heuristic: a window reaches this far in t past a point that it must hold.
+POINT_MARGIN = 0.5
+# Heuristic: radii tried, the radius in t of typical residuals, and the multiple that is huge.
+_RADII, _NEAR, _HUGE = 97, 0.4, 2e3
+# Heuristic: a feature is singular if 1/256 of a small step from an end gives 1/64 of its change.
+_END_STEP, _END_SHRINK, _STEEP = 1e-7, 256, 64
+# Between these two points log(x) ** p grows by 2 ** p, so the ratios admit p from 0.6 to 4.3.
+_FAR_POINTS, _LOG_RATIOS = (1e30, 1e60), (1.5, 20)
+# Heuristic allowances for rounding: in a feature's change, in one value, and in a mean of two.
+_CHANGE_ROUNDING, _ROUNDING, _MEAN_ROUNDING = 1e-12, 1e-13, 1e-15
+# Heuristic: a computed root may be this many floats from the true one.
+_ROOT_ULPS = 4
+# A guess beyond these has run to the end of `scan_points`, which stops at 1e120 and at 300.
+_LARGEST_U, _LARGEST_WARPED_U = 1e100, 250
+# Well inside float64: a change that has underflowed, and a log(0) that can still be rounded.
+_UNDERFLOWED, _LOWEST_LEVEL = 1e-250, -1e200
+# Heuristic: log priors that agree to this many decimals are level.
+_PLATEAU_DECIMALS = 6
+# Heuristic: the prior's centre and peaks are found to these nats, an extreme to 1% of its target.
+_CENTRE_TOL, _PEAK_TOL, _TARGET_PARTS = 0.01, 0.1, 100
+# A normal's log density falls by one at about this many standard deviations: sqrt(2).
+_ONE_NAT = 1.5
+# About half a step of _SIZES, 10 ** (1 / 8), since a crossing lies between two of them.
+_HALF_STEP = 1.3
 
 Line = Callable[[Array], Array]
 
@@ -55,7 +84,7 @@ def first_region(integrand: Integrand) -> Region:
     )
     return Region(
         frame,
-        np.maximum(reach + 0.5, _moderate_reach(integrand, frame)) * [-1, 1],
+        np.maximum(reach + POINT_MARGIN, _moderate_reach(integrand, frame)) * [-1, 1],
         breakpoints,
         np.empty((d, 0)),
     )
@@ -67,12 +96,12 @@ def _moderate_reach(integrand: Integrand, frame: Frame) -> Array:
     Newton's method crawls when far nodes have huge features, so the window starts short of them.
     """
     d = len(frame.axes)
-    radii = np.linspace(0, _WIDEST_LINE if d == 1 else FIRST_WINDOW, 97)
+    radii = np.linspace(0, _WIDEST_LINE if d == 1 else FIRST_WINDOW, _RADII)
     t = np.eye(d)[:, :, None, None] * np.array([-radii, radii])
     table = integrand.in_frame(frame, frame.clipped(t.reshape(d, -1)))
     residuals = np.abs(table[:-1] - _targets(integrand)[:, None]).reshape(-1, *t.shape[1:])
-    typical = residuals[..., radii < 0.4].max(axis=-1).min(axis=-1)[..., None, None]
-    huge = ((residuals > 2e3 * typical) & (typical > 0)).any(axis=0)
+    typical = residuals[..., radii < _NEAR].max(axis=-1).min(axis=-1)[..., None, None]
+    huge = ((residuals > _HUGE * typical) & (typical > 0)).any(axis=0)
     return np.where(huge.any(axis=-1), radii[huge.argmax(axis=-1)], radii[-1])
 
 
@@ -88,12 +117,16 @@ def _axis(integrand: Integrand, j: int) -> Axis:
     for end, inward in ((low, 1), (high, -1)):
         if math.isinf(end):
             continue
-        step = 1e-7 * min(high - low, max(abs(end), 1))
-        distances = np.array([0, step / 256, step, *([1e30, 1e60] * math.isinf(high - low))])
+        step = _END_STEP * min(high - low, max(abs(end), 1))
+        distances = np.array([0, step / _END_SHRINK, step, *(_FAR_POINTS * math.isinf(high - low))])
         at_end, nearer, near, *far = _along(integrand, point, j, end + inward * distances).T
         change = np.abs(nearer - at_end)
-        steep = (change > np.abs(near - at_end) / 64) & (change > 1e-12 * np.abs(at_end))
-        slow = far and ((far[1] / far[0] > 1.5) & (far[1] / far[0] < 20)).any()
+        steep = (change > np.abs(near - at_end) / _STEEP) & (
+            change > _CHANGE_ROUNDING * np.abs(at_end)
+        )
+        slow = (
+            far and ((far[1] / far[0] > _LOG_RATIOS[0]) & (far[1] / far[0] < _LOG_RATIOS[1])).any()
+        )
         if steep.any() or slow or (np.isfinite(near) & ~np.isfinite(at_end)).any():
             return Axis(low, high, warped=True)
     return Axis(low, high)
@@ -132,7 +165,9 @@ def _placed(
 
     def nearest_approach(row: int) -> float:
         side = 1 if (values[row] > 0).any() else -1
-        return _highest(lambda u: -side * residuals(u)[row], grid, abs(targets[row, 0]) / 100)
+        return _highest(
+            lambda u: -side * residuals(u)[row], grid, abs(targets[row, 0]) / _TARGET_PARTS
+        )
 
     grid = scan_points(axis)
     values = residuals(grid)
@@ -153,7 +188,7 @@ def _placed(
         extremes = [
             nearest_approach(row) for row in np.flatnonzero(apart)[:_MOST_CANDIDATES].tolist()
         ]
-        candidates = np.array([u for u in extremes if abs(u) < 1e100])
+        candidates = np.array([u for u in extremes if abs(u) < _LARGEST_U])
     candidates = np.append(candidates[: _MOST_CANDIDATES - 1], origin)
     estimates = _scales(
         lambda u: residuals(u)[reliable], axis, candidates, np.abs(targets[reliable])
@@ -174,7 +209,7 @@ def _placed(
         peaks = _prior_peaks(log_prior, axis)
         if peaks.size > (from_prior is not None):
             breakpoints = np.append(breakpoints, peaks)
-    return centre, max(scale, 1e-13 * abs(centre)), breakpoints, bool(estimates.size)
+    return centre, max(scale, _ROUNDING * abs(centre)), breakpoints, bool(estimates.size)
 
 
 def scan_points(axis: Axis) -> Array:
@@ -204,7 +239,7 @@ def _roots(residuals: Line, grid: Array, values: Array, stepped: Mask) -> tuple[
     if not owners.size:
         return owners, low
     # A smooth root is finished by the secant, but a jump must be bracketed to the last digit.
-    for _ in range(7 if stepped[owners].any() else 3):
+    for _ in range(_JUMP_PASSES if stepped[owners].any() else _SMOOTH_PASSES):
         u = low[:, None] + (high - low)[:, None] * _GRID
         near = residuals(u)[owners, each]
         places = np.diff(near > 0).argmax(axis=1)
@@ -212,12 +247,12 @@ def _roots(residuals: Line, grid: Array, values: Array, stepped: Mask) -> tuple[
     before, after = near[each, places], near[each, places + 1]
     roots = low + (high - low) * np.fmin(np.fmax(before / (before - after), 0), 1)
     # Powers underflow around zero, which blurs a root there.
-    return owners, np.where(np.abs(after - before) < 1e-250, 0.0, roots)
+    return owners, np.where(np.abs(after - before) < _UNDERFLOWED, 0.0, roots)
 
 
 def _highest(function: Line, grid: Array, level: float) -> float:
     """The peak of a function, found to where it is level to this much."""
-    for _ in range(10):
+    for _ in range(_PEAK_PASSES):
         values = np.nan_to_num(function(grid), nan=-np.inf, posinf=-np.inf, neginf=-np.inf)
         tied = np.flatnonzero(values == values.max())
         top = tied[tied.size // 2]
@@ -235,13 +270,13 @@ def _prior_peaks(log_prior: Line, axis: Axis) -> Array:
     if not u.size:
         return u
     # Rounding keeps the noise on a plateau from counting as peaks.
-    levels = np.fmax(log_prior(u), -1e200).round(6)
+    levels = np.fmax(log_prior(u), _LOWEST_LEVEL).round(_PLATEAU_DECIMALS)
     steps = np.flatnonzero(np.diff(levels))
     rises = levels[steps + 1] > levels[steps]
     tops = np.flatnonzero(rises[:-1] & ~rises[1:])
     if tops.size > _MOST_PEAKS:
         return np.empty(0)
-    return np.array([_highest(log_prior, u[steps[i] : steps[i + 1] + 2], 0.1) for i in tops])
+    return np.array([_highest(log_prior, u[steps[i] : steps[i + 1] + 2], _PEAK_TOL) for i in tops])
 
 
 def _prior_place(
@@ -252,14 +287,14 @@ def _prior_place(
     if quantiles is not None and axis.low < quantiles[0] < quantiles[2] < axis.high:
         low, middle, high = axis.to_u(quantiles)
         return middle, (high - low) / 2
-    peak = _highest(log_prior, grid, 0.01)
+    peak = _highest(log_prior, grid, _CENTRE_TOL)
     u = peak + np.array([-_SIZES, _SIZES])
     held = log_prior(u) > log_prior(np.array([peak]))[0] - 1
     held = (held & (u > grid[0]) & (u < grid[-1])).any(axis=0)
     scale = float(_SIZES[held.argmin()])
-    if max(abs(peak), scale) > (250 if axis.warped else 1e100) or not held[0]:
+    if max(abs(peak), scale) > (_LARGEST_WARPED_U if axis.warped else _LARGEST_U) or not held[0]:
         return None
-    return peak, scale / 1.5
+    return peak, scale / _ONE_NAT
 
 
 def _scales(residuals: Line, axis: Axis, centres: Array, targets: Array) -> Array:
@@ -269,13 +304,15 @@ def _scales(residuals: Line, axis: Axis, centres: Array, targets: Array) -> Arra
     at_centre = values[..., _SIZES.size]
     average = (values[..., _SIZES.size + 1 :] + values[..., _SIZES.size - 1 :: -1]) / 2
     size = np.abs(values[..., _SIZES.size + 1 :]) + targets[..., None]
-    crossed = (average * np.sign(at_centre)[..., None] < 0) & (np.abs(average) > 1e-15 * size)
+    crossed = (average * np.sign(at_centre)[..., None] < 0) & (
+        np.abs(average) > _MEAN_ROUNDING * size
+    )
     # The row whose root is the centre says nothing of the scale.
     x = axis.to_x(centres)
-    rounding = np.abs(residuals(axis.to_u(x + 4 * np.spacing(x))) - at_centre)
-    crossed &= (np.abs(at_centre) > np.fmax(1e-13 * targets, rounding))[..., None]
+    rounding = np.abs(residuals(axis.to_u(x + _ROOT_ULPS * np.spacing(x))) - at_centre)
+    crossed &= (np.abs(at_centre) > np.fmax(_ROUNDING * targets, rounding))[..., None]
     # Nor does one that jumps there, and so crosses at once.
     crossed &= ~crossed[..., :1]
     low, high = axis.limits
     crossed &= np.maximum(centres - low, high - centres)[:, None] > _SIZES
-    return np.where(crossed.any(axis=2), _SIZES[crossed.argmax(axis=2)] / 1.3, np.nan)
+    return np.where(crossed.any(axis=2), _SIZES[crossed.argmax(axis=2)] / _HALF_STEP, np.nan)

@@ -20,9 +20,14 @@ from .discrete import Discrete
 
 # y is kept inside the bound by this share of its terms, which is more than rounding can undo.
 _INSIDE = 1e-13
-# Shortfalls are in spreads of the features.
+# Heuristic: the first step and the accuracy of a shortfall, in spreads of the features.
 _FIRST_STEP, _ACCURACY = 0.01, 1e-12
+# Heuristic limits on the sweeps over all directions, and on the trials to bracket one root.
 _MOST_SWEEPS, _MOST_TRIALS = 50, 60
+# Heuristic: the bracket's step grows by the first factor, and after a failure shrinks by the other.
+_EXPANSION, _BACKTRACK = 3, 4
+# Heuristic: each root disturbs the others, so a sweep is held to less than one root is.
+_COMPLEMENTARITY_TOL = 100 * _ACCURACY
 
 
 def with_shortfalls(
@@ -63,17 +68,17 @@ def with_shortfalls(
             try:
                 if way * slope(there, i) >= 0:
                     return float(brentq(slope, here, there, (i,), _ACCURACY, disp=False))
-                here, step = there, 3 * step
+                here, step = there, _EXPANSION * step
             except (InfeasibleError, ValueError):
                 # Past the hull, or so near the root that rounding gave the slope its sign.
-                step /= 4
+                step /= _BACKTRACK
         raise ConvergenceError("No multipliers that can be integrated were found.")
 
     for _ in range(_MOST_SWEEPS):
         for i in range(len(directions)):
             shortfalls[i] = root(i)
         found = nodes.solve(bounds - shortfalls @ directions, y, settings)
-        if np.abs(np.minimum(directions @ found.y, shortfalls)).max() < 100 * _ACCURACY:
+        if np.abs(np.minimum(directions @ found.y, shortfalls)).max() < _COMPLEMENTARITY_TOL:
             break
     return found, shortfalls @ directions
 

@@ -23,6 +23,18 @@ _MISPLACED = 1e-13
 FACE_ROUNDING = 64 * EPS
 # The logarithms of the last floats above zero. A function that ends here has underflowed.
 _UNDERFLOWING = (-746, -700)
+# Near the ends of float64: they stand for zero in a divisor, and for log(0) in a difference.
+TINY, LOWEST_LOG = 1e-300, -1e300
+# Past about this, x * x overflows inside functions whose values still look finite.
+_LARGEST_X = 1e150
+# Heuristic: a feature that rises by this share between two floats is taken for a power law.
+_POWER_LAW_RISE = 0.1
+# Features lose their digits in the last few thousand floats before an end: this is 4,500 EPS.
+_END_STANDOFF = 1e-12
+# The same for an end at zero. Its reciprocal is below _LARGEST, so 1 / x stays usable.
+_LEAST_STANDOFF = 1e-130
+# Heuristic: the secant that extrapolates towards an end is this many standoffs wide.
+_SECANT_WIDTH = 3
 
 
 class Face(NamedTuple):
@@ -143,14 +155,15 @@ class Integrand:
             change = rise * fraction
             # A feature that dies away like a power must stop at zero, not change sign.
             fading = (
-                (rise[:-1] / here[:-1] > 0.1) & (change[:-1] / here[:-1] < -1) & (fraction < -1)
+                (rise[:-1] / here[:-1] > _POWER_LAW_RISE)
+                & (change[:-1] / here[:-1] < -1)
+                & (fraction < -1)
             )
             change[:-1][fading] = -here[:-1][fading]
             table[:, nodes] += np.where(np.isfinite(change), change, 0)
         table[-1] += log_slope
-        # Past this, x * x overflows inside functions whose values still look finite.
         plain = [not axis.warped for axis in frame.axes]
-        table[-1, (np.abs(x[plain]) > 1e150).any(axis=0)] = np.nan
+        table[-1, (np.abs(x[plain]) > _LARGEST_X).any(axis=0)] = np.nan
         return table
 
 
@@ -166,11 +179,12 @@ def _floats_around(
         return x, axis.to_x(np.nextafter(x, np.copysign(np.inf, offset - (x - centre))))
     end, inward, distance = axis.nearest_end(u)
     usual = axis.nearest_end(np.array(centre))[2]
-    # Features lose their digits in the last few thousand floats before an end.
-    least = np.maximum(2 * np.spacing(np.abs(end)), 1e-12 * np.minimum(np.abs(end), usual))
-    least = standoff * np.maximum(least, 1e-130)
+    least = np.maximum(2 * np.spacing(np.abs(end)), _END_STANDOFF * np.minimum(np.abs(end), usual))
+    least = standoff * np.maximum(least, _LEAST_STANDOFF)
     x = end + inward * np.maximum(distance, least)
-    return x, x + inward * np.where(distance < least, 3 * least, 2 * np.spacing(np.abs(x)))
+    return x, x + inward * np.where(
+        distance < least, _SECANT_WIDTH * least, 2 * np.spacing(np.abs(x))
+    )
 
 
 def has_events(table: Array) -> bool:

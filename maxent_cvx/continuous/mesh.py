@@ -11,11 +11,11 @@ from .._base.inputs import Array
 from . import failures
 from .discrete import Discrete, bounded_rows
 from .events import search_constant_rows
-from .initial_guess import FIRST_WINDOW, first_region
+from .initial_guess import FIRST_WINDOW, POINT_MARGIN, first_region
 from .integrand import Face, Integrand, Tilted, has_events
 from .quadrature import Region, Rule, adapted_rule
 from .sampling import event_corners, prior_peak
-from .tails import Rays, Tails
+from .tails import NEGLIGIBLE, Rays, Tails
 
 # Nodes to a panel, to solve on and to check on: for a line, and for a box with its fewer panels.
 _LINE_ORDERS, _BOX_ORDERS = (15, 22), (25, 30)
@@ -24,6 +24,10 @@ _COARSE_ORDER = 13
 # How far in t a window first grows towards mass that lies outside it.
 _FIRST_STEP = 0.7
 _BOTH_WAYS = np.array([[-1.0, 1.0]])
+# Heuristic: the factor by which that step grows, and the total in t at which mass has escaped.
+_STEP_GROWTH, _LINE_GROWTH, _BOX_GROWTH = 1.5, 200, 12
+# Heuristic: a window that was too short is taken this much further in t than the tails need.
+_TAIL_MARGIN = 0.1
 
 
 class Mesh:
@@ -87,7 +91,9 @@ class Mesh:
             corners = event_corners(self.integrand, self.region.frame, points[:, :1])
             points = np.hstack([points[:, :1], corners])
             self.order, self.check_order = _LINE_ORDERS
-        region = self.region.reaching(points.min(axis=1) - 0.5, points.max(axis=1) + 0.5)
+        region = self.region.reaching(
+            points.min(axis=1) - POINT_MARGIN, points.max(axis=1) + POINT_MARGIN
+        )
         self.region = replace(region, breakpoints=np.hstack([region.breakpoints, points]))
 
     def learn_from(self, rule: Rule) -> None:
@@ -109,7 +115,7 @@ class Mesh:
         window = self.region.window
         if tails.decaying:
             self.step, self.growth = _FIRST_STEP, 0.0
-            window = _union(window, tails.needed + _BOTH_WAYS * 0.1 * (not tails.inside))
+            window = _union(window, tails.needed + _BOTH_WAYS * _TAIL_MARGIN * (not tails.inside))
         else:
             window = self._grown(tails, density, bounds)
         if self.on_line and not tails.decaying:
@@ -128,9 +134,9 @@ class Mesh:
         farthest = window + _BOTH_WAYS * self.step
         wider = _union(window, np.clip(tails.needed, farthest[:, :1], farthest[:, 1:]))
         self.growth += self.step
-        self.step *= 1.5
+        self.step *= _STEP_GROWTH
         stuck = tails.open_ends.size and np.allclose(wider, window)
-        if stuck or self.growth > (200 if self.on_line else 12):
+        if stuck or self.growth > (_LINE_GROWTH if self.on_line else _BOX_GROWTH):
             raise failures.escaping(self.integrand, self.rays, tails, density)
         return wider
 
@@ -144,7 +150,7 @@ class Mesh:
             self.region = replace(self.region, window=window)
             return False
         sizes = np.abs(density.evaluate(nodes.table)[1]).max(axis=0, initial=1)
-        t = old.converted(nodes.t[:, weights * sizes > tol / 1e3], frame)
+        t = old.converted(nodes.t[:, weights * sizes > tol / NEGLIGIBLE], frame)
         extent = np.column_stack([t.min(axis=1), t.max(axis=1)]) + (window - self.region.window)
         window = _union(extent, _BOTH_WAYS * FIRST_WINDOW)
         self.region = Region(

@@ -11,8 +11,9 @@ from .._base.inputs import Array
 from . import failures
 from .coordinates import Frame
 from .integrand import Integrand, Tilted, has_events, underflowing, usable
-from .quadrature import Region, Rule, adapted_rule
+from .quadrature import ACCURACY_MARGIN, Region, Rule, adapted_rule
 from .sampling import QUICK, cloud
+from .tails import NEGLIGIBLE
 
 # How far the search goes in t: 10**5 standard deviations on a line, and about 200 on a box.
 _LINE_REACH, _BOX_REACH = 11.1, 4.9
@@ -24,6 +25,14 @@ _PANELS, _DENSE_PANELS, _ORDER = (400, 8, 0), (4000, 36, 6), 22
 _NEIGHBOURS = 32
 # Panels are cut where values are lost, which leaves the nodes on each side this near in t.
 _ADJACENT = 1e-6
+# Heuristic: where narrow parts are expected, the cloud has this many times the points.
+_DENSE_CLOUD = 16
+# Heuristic: extrapolation is tested by starting it this many times further from the end.
+_TRIAL_STANDOFF = 30
+# Heuristic: a floor on the range of neighbouring values, which may all be equal.
+_LEAST_RANGE = 1e-3
+# Stands for log(0): the exponential of anything below -745 is zero.
+_EMPTY_LOG = -1e3
 
 
 class MissedMass(NamedTuple):
@@ -49,11 +58,14 @@ def find_missed_mass(
             min(-_LINE_REACH, breakpoints.min() - 1), max(_LINE_REACH, breakpoints.max() + 1)
         )
         wide = replace(wide, breakpoints=breakpoints[None])
-        dense = adapted_rule(integrand, wide, density, _ORDER, tol / 10, panels)
+        dense = adapted_rule(integrand, wide, density, _ORDER, tol / ACCURACY_MARGIN, panels)
         return _on_line(density, rule, dense, tol)
     t = np.hstack(
         [
-            cloud(region.reaching(-_BOX_REACH, _BOX_REACH), QUICK * (16 if expect_narrow else 1)),
+            cloud(
+                region.reaching(-_BOX_REACH, _BOX_REACH),
+                QUICK * (_DENSE_CLOUD if expect_narrow else 1),
+            ),
             given,
         ]
     )
@@ -65,7 +77,7 @@ def find_missed_mass(
         return None
     # Breakpoints add panels too, and with three axes the nodes grow with the cube of their number.
     panels = max(panels - region.breakpoints.shape[1], panels // 2)
-    dense = adapted_rule(integrand, region, density, _ORDER, tol / 10, panels)
+    dense = adapted_rule(integrand, region, density, _ORDER, tol / ACCURACY_MARGIN, panels)
     return _on_box(density, rule, dense, tol)
 
 
@@ -73,7 +85,7 @@ def end_effect(integrand: Integrand, frame: Frame, density: Tilted, rule: Rule) 
     """How much the integrals rest on where features start to be extrapolated towards an end."""
     if not any(axis.warped for axis in frame.axes):
         return 0.0
-    moved = rule._replace(table=integrand.in_frame(frame, rule.t, standoff=30))
+    moved = rule._replace(table=integrand.in_frame(frame, rule.t, standoff=_TRIAL_STANDOFF))
     return float(np.abs((_terms(density, moved) - _terms(density, rule)).sum(axis=1)).max())
 
 
@@ -116,7 +128,7 @@ def _on_line(density: Tilted, rule: Rule, dense: Rule, tol: float) -> MissedMass
 
     terms, panels, sums = by_panel(dense)
     errors = np.abs(sums - by_panel(rule)[2]).max(axis=0)
-    heavy = (errors > tol)[panels] & (np.abs(terms) > tol / 1e3).any(axis=0)
+    heavy = (errors > tol)[panels] & (np.abs(terms) > tol / NEGLIGIBLE).any(axis=0)
     after = np.searchsorted(dense.edges, dense.t[0, heavy])
     edges = np.setdiff1d(dense.edges[np.append(after - 1, after)], rule.edges)
     return MissedMass(edges[None], float(errors.max())) if edges.size else None
@@ -138,10 +150,10 @@ def _on_box(density: Tilted, rule: Rule, dense: Rule, tol: float) -> MissedMass 
     levels = _levels(density, rule.table), _levels(density, dense.table[:, heavy])
     for known, found in zip(*levels, strict=True):
         low, high = known[nearest].min(axis=1), known[nearest].max(axis=1)
-        discrepancy += np.abs(found - found.clip(low, high)) / (high - low + 1e-3)
+        discrepancy += np.abs(found - found.clip(low, high)) / (high - low + _LEAST_RANGE)
     return MissedMass(dense.t[:, heavy[discrepancy.argmax()], None], error)
 
 
 def _levels(density: Tilted, table: Array) -> Array:
     logs, features = density.evaluate(table)
-    return np.vstack([np.maximum(logs, -1e3), features])
+    return np.vstack([np.maximum(logs, _EMPTY_LOG), features])

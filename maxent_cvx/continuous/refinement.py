@@ -20,16 +20,26 @@ from .farkas import Counterexample, RayChecker
 from .integrand import Integrand, Tilted
 from .mesh import Mesh
 from .missed_mass import MissedMass, check_range, end_effect, find_missed_mass
-from .quadrature import Region, Rule, adapted_rule
+from .quadrature import ACCURACY_MARGIN, Region, Rule, adapted_rule
 from .tails import Tails
 from .tilting import LOOSEST_TOL, Tilting
 
-_MOST_ROUNDS = 60
-_MOST_FAILED_CHECKS = 5
+# Heuristic limits on the work before giving up.
+_MOST_ROUNDS, _MOST_FAILED_CHECKS, _MOST_FAILED_SOLVES = 60, 5, 3
 # Multipliers whose rounding moves the density this much may be running off towards a face.
 _RUNAWAY_NOISE = 1e-11
 # The check covers this much more of t than the rule that was solved on.
 _MARGIN = 0.3
+# Heuristic: the accuracy of a rule while the mass is still being located.
+_COARSE_ACCURACY = 1e-4
+# Heuristic: multipliers whose rounding leaves the density one digit have outgrown floating point.
+_HOPELESS_NOISE = 0.1
+# Heuristic: a small residual that does not fall threefold has stalled, and the rule gains a digit.
+_PROGRESS, _LARGE_RESIDUAL, _TIGHTENING = 3, 1e-3, 10
+# Heuristic: missed masses that agree to this share are taken for the same one.
+_SAME_SIZE = 1e-3
+# Heuristic: a solve that fails after the window has grown this far in t is put down to escape.
+_ESCAPING_GROWTH = 8
 
 
 class Fit(NamedTuple):
@@ -64,7 +74,7 @@ class _Search:
     def __init__(self, integrand: Integrand, tol: float | None, settings: dict[str, Any]) -> None:
         self.mesh = Mesh(integrand)
         self.tilting = Tilting(self.mesh, tol, settings)
-        self.accuracy = self.tilting.tol / 10
+        self.accuracy = self.tilting.tol / ACCURACY_MARGIN
         # The tails of the last solution. Once there is one, the problem is known to be feasible.
         self.tails: Tails | None = None
         self.failed_checks = self.failed_solves = 0
@@ -80,7 +90,7 @@ class _Search:
             if (result := self._advance(nodes)) is not None:
                 result.details.update(rounds=turn, nodes=nodes.t.shape[1])
                 return result
-            accuracy = 1e-4 if mesh.coarse or mesh.growth else self.accuracy
+            accuracy = _COARSE_ACCURACY if mesh.coarse or mesh.growth else self.accuracy
             rule = mesh.rule(self.tilting.density, accuracy)
         raise failures.on_edge()
 
@@ -99,7 +109,7 @@ class _Search:
         on_edge = found.status is Status.BOUNDARY or tilting.density.noise > _RUNAWAY_NOISE
         if on_edge and self._reduce_to_face(nodes, found.weights):
             return None
-        if tilting.density.noise > 0.1:
+        if tilting.density.noise > _HOPELESS_NOISE:
             # Multipliers that outgrow floating point are a Farkas ray, to targets on the edge.
             self.tails = None
             self._check_ray(nodes, tilting.density.y / np.abs(tilting.density.y).max())
@@ -142,11 +152,11 @@ class _Search:
         # A large residual means that the check found a new peak, which the next rule will have.
         # One that falls fast needs only more rounds.
         residual = certificate.worst
-        stalled = self.least_residual / 3 < residual < 1e-3
+        stalled = self.least_residual / _PROGRESS < residual < _LARGE_RESIDUAL
         self.least_residual = min(residual, self.least_residual)
         self.failed_checks += stalled
         if stalled:
-            self.accuracy /= 10
+            self.accuracy /= _TIGHTENING
         if residual < 2 * tol:
             # The discrete solve may have stopped just inside the tolerance.
             tilting.settings["tol"] /= 2
@@ -177,7 +187,7 @@ class _Search:
     def _cover(self, missed: MissedMass) -> None:
         """Put nodes where the search found mass, unless that has stopped making a difference."""
         mesh = self.mesh
-        if np.isclose(self.missed_sizes, missed.size, rtol=1e-3, atol=0).sum() >= 2:
+        if np.isclose(self.missed_sizes, missed.size, rtol=_SAME_SIZE, atol=0).sum() >= 2:
             raise failures.unlocated()
         if not mesh.on_line and not self.missed_sizes:
             # The new mass may draw the frame so far that it loses sight of the old.
@@ -220,14 +230,18 @@ class _Search:
     def _recover(self, nodes: Discrete, error: ConvergenceError) -> None:
         """Refine around the last iterate of a solve that failed, since the rule may be at fault."""
         mesh, tilting = self.mesh, self.tilting
-        if self.tails is not None and mesh.growth > 8 and not tilting.restraining_rows():
+        if (
+            self.tails is not None
+            and mesh.growth > _ESCAPING_GROWTH
+            and not tilting.restraining_rows()
+        ):
             raise failures.escaping(
                 mesh.integrand, mesh.rays, self.tails, tilting.density
             ) from None
         if error.weights is not None and self._reduce_to_face(nodes, error.weights):
             return
         self.failed_solves += 1
-        if self.failed_solves > 3 or error.y is None or error.weights is None:
+        if self.failed_solves > _MOST_FAILED_SOLVES or error.y is None or error.weights is None:
             raise error
         tilting.density, tilting.start = nodes.tilted(error.y, error.weights), error.y
         mesh.reframe(nodes, error.weights, mesh.region.window, tilting.density, tilting.tol)

@@ -13,6 +13,7 @@ from .tails import Rays
 
 # A search that every solve can afford, and one for claims that rest on having seen everything.
 QUICK, THOROUGH = 2**16, 2**20
+# Heuristic: the points drawn on a box from all orders of magnitude.
 _SCATTERED = 2**14
 # An unbounded axis is searched this far in t, some 80 of the prior's standard deviations.
 _PRIOR_REACH = 4.0

@@ -12,10 +12,20 @@ from .._base.inputs import Array, Mask
 from .coordinates import Frame
 from .integrand import Integrand, Tilted, usable
 
+# Heuristic spacing in t. The last radius, 630, is just short of where sinh overflows.
 _RADII = np.concatenate([np.arange(0, 4, 0.05), 4 * 1.04 ** np.arange(130)])
 # A prior that falls this far and then reads zero has underflowed, not ended.
 _UNDERFLOW = 200.0
+# Heuristic: two features grow together if their ratio changes by less than this share.
 _SAME_RATIO = 1e-6
+# Heuristic: one point's part in an integral is ignored below the tolerance over this.
+NEGLIGIBLE = 1e3
+# Heuristic: growth is read at these fractions of a ray, and a dominant row's lead nearly doubles.
+_CHECKPOINTS, _OUTGROWS = (0.5, 0.75, 1), 1.8
+# A ray's outer part is its last doubling, log(2) in t, or past a heuristic length its last half.
+_DOUBLING, _LONG_RAY = 0.7, 20
+# Heuristic: the most that a bounded feature grows there, and that a flat log prior falls.
+_BOUNDED_GROWTH, _FLAT = 1.1, 1e-6
 
 
 @cache
@@ -60,7 +70,7 @@ class Rays:
         for ray in np.flatnonzero(self.cut_off & rows.any()):
             span = slice(ray * _RADII.size, self.ends[ray] + 1)
             distance = np.abs(self.t[:, span]).max(axis=0)
-            points = span.start + np.searchsorted(distance, distance[-1] * np.array([0.5, 0.75, 1]))
+            points = span.start + np.searchsorted(distance, distance[-1] * np.array(_CHECKPOINTS))
             table = self.table[:, points]
             features = table[:-1] / spread[:, None] * rows[:, None]
             top = features[np.abs(features[:, -1]).argmax()]
@@ -69,7 +79,7 @@ class Rays:
             group = np.abs(ratios[:, 1] - ratios[:, 2]) < _SAME_RATIO * np.abs(ratios[:, 2])
             others = np.abs(features[~group]).sum(axis=0) + np.abs(table[-1]) + 1
             half, most, end = np.abs(top) / others
-            if half < most < end and end > 1.8 * half and abs(np.sign(top).sum()) == 3:
+            if half < most < end and end > _OUTGROWS * half and abs(np.sign(top).sum()) == 3:
                 found.append((group * ratios[:, 2] * np.sign(top[2]) * spread, int(ray)))
         return found
 
@@ -79,9 +89,16 @@ class Rays:
         table, distance = self.table[:, span], np.abs(self.t[:, span]).max(axis=0)
         sizes = np.abs(table[:-1][rows])
         # On a warped axis it is sinh(t) that is the logarithm of the distance.
-        outer = distance > distance[-1] - 0.7 if distance[-1] < 20 else distance > distance[-1] / 2
+        outer = (
+            distance > distance[-1] - _DOUBLING
+            if distance[-1] < _LONG_RAY
+            else distance > distance[-1] / 2
+        )
         far, near = sizes[:, outer].max(axis=1, initial=0), sizes[:, ~outer].max(axis=1, initial=0)
-        return bool((far <= 1.1 * near).all() and table[-1, -1] >= table[-1, outer.argmax()] - 1e-6)
+        return bool(
+            (far <= _BOUNDED_GROWTH * near).all()
+            and table[-1, -1] >= table[-1, outer.argmax()] - _FLAT
+        )
 
     def towards(self, ray: int) -> str:
         """Where a ray leads, in words."""
@@ -116,7 +133,7 @@ class Tails:
         self.divergent = optional & (logs[ends] + np.log(np.abs(features[:, ends])) > floor).any(1)
         sizes = np.abs(features[~self.divergent]).max(axis=0, initial=1)
         levels = logs + np.log(sizes)
-        # Between two radii a narrow peak can rise by about as much as it falls to either.
+        # Between two radii a narrow peak can rise by a quarter of its fall, as a parabola does.
         before, here, after = (levels.reshape(rays.shape)[:, i : i - 2 or None] for i in range(3))
         peaks = (here > before) & (here > after) & (np.minimum(before, after) > -np.inf)
         here += np.where(peaks, np.maximum(here - before, here - after) / 4, 0)

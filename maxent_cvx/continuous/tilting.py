@@ -17,12 +17,18 @@ from .discrete import Discrete, bounded_rows
 from .integrability import integrable, with_shortfalls
 from .integrand import Tilted
 from .mesh import Mesh
-from .tails import Tails
+from .tails import NEGLIGIBLE, Tails
 
 # The default tolerance rises with the rounding in the features, but no further than this.
 LOOSEST_TOL = 1e-6
 # Past this many spreads, rounding in a sum of multipliers starts to shape the tail.
 _FARTHEST_TRUSTED = 1e9
+# Heuristic: a multiplier is tried at zero below this share of all, with a floor on their total.
+_SMALL_SHARE, _LEAST_TILT = 1e-2, 1e-3
+# Heuristic safety factors, on the untrusted tail and on the tolerance, for claiming no minimiser.
+_TAIL_FACTOR, _CLEAR_MISS = 1e3, 100
+# A moment is reported to this many decimals of its spread: _CLEAR_MISS default tolerances.
+_REPORTED_DECIMALS = 7
 
 
 class Tilting:
@@ -64,8 +70,8 @@ class Tilting:
         while not latest.decaying and density.y.any():
             terms = density.y * (self.mesh.rays.table[:-1, latest.worst] - density.centre)
             row = int(np.where(density.y != 0, terms, np.inf).argmin())
-            if abs(density.y[row]) * density.spread[row] > 1e-2 * (
-                np.abs(density.y) @ density.spread + 1e-3
+            if abs(density.y[row]) * density.spread[row] > _SMALL_SHARE * (
+                np.abs(density.y) @ density.spread + _LEAST_TILT
             ):
                 break
             bounds[:, row] = -np.inf, np.inf
@@ -111,7 +117,9 @@ class Tilting:
 
     def _tails(self, density: Tilted) -> Tails:
         optional = ~bounded_rows(self.bounds)
-        return Tails(self.mesh.rays, density, self.mesh.region.window, optional, self.tol / 1e3)
+        return Tails(
+            self.mesh.rays, density, self.mesh.region.window, optional, self.tol / NEGLIGIBLE
+        )
 
     def _open_dominant_rows(self) -> bool:
         """Drop each bound whose multiplier would have a sign that makes the integral diverge."""
@@ -147,12 +155,16 @@ class Tilting:
         if self.escaping:
             # A tail so heavy that only rounding in y ends it could have made up the shortfall.
             sizes = np.abs(density.evaluate(nodes.table)[1][list(self.escaping)]).max(axis=0)
-            uncertainty = 1e3 * weights @ (sizes * (sizes > _FARTHEST_TRUSTED))
+            uncertainty = _TAIL_FACTOR * weights @ (sizes * (sizes > _FARTHEST_TRUSTED))
             residuals[:] = np.abs(self.shortfall / density.spread).max() - uncertainty
         residuals[tails.divergent] = np.inf
         row = min(self.escaping or [max(towards, key=residuals.__getitem__)])
-        if residuals[row] > 100 * tol:
-            moment = np.round(moments[row] / density.spread[row], 7) * density.spread[row] + 0.0
+        if residuals[row] > _CLEAR_MISS * tol:
+            moment = (
+                np.round(moments[row] / density.spread[row], _REPORTED_DECIMALS)
+                * density.spread[row]
+                + 0.0
+            )
             rows = sorted(self.escaping) or [row]
             raise failures.unattained(
                 self.mesh.integrand, rows, towards[row], None if tails.divergent[row] else moment

@@ -20,7 +20,10 @@ Codes = NDArray[np.integer[Any]]
 
 # Integers that span fewer values than this are their own codes, which saves hashing them.
 _NARROW_SPAN = 256
+# Heuristic: the rows read to see whether a column repeats a few label objects.
 _SAMPLE = 4096
+# Heuristic: hashing addresses pays in a column this long, whose sample has this few objects.
+_LONG_COLUMN, _FEW_OBJECTS = 8 * _SAMPLE, _SAMPLE // 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,7 +121,7 @@ def _from_pandas(series: Any) -> Categories:
     ordered = series.dtype.name == "category"
     if ordered:
         codes, levels = series.array.codes, series.array.categories
-    elif series.dtype == object and len(series) > 8 * _SAMPLE:
+    elif series.dtype == object and len(series) > _LONG_COLUMN:
         codes, levels = _factorized_by_address(series)
     else:
         codes, levels = series.factorize()
@@ -133,7 +136,7 @@ def _from_pandas(series: Any) -> Categories:
 def _factorized_by_address(series: Any) -> tuple[Codes, Any]:
     """Rows mostly share a few label objects, whose addresses hash far faster than their text."""
     addresses = np.frombuffer(series.to_numpy().tobytes(), np.intp)
-    if len(np.unique(addresses[:_SAMPLE])) > _SAMPLE // 8:
+    if len(np.unique(addresses[:_SAMPLE])) > _FEW_OBJECTS:
         return series.factorize()
     objects, distinct = nw.get_native_namespace(series).factorize(addresses, size_hint=_SAMPLE)
     example = np.empty(len(distinct), np.intp)

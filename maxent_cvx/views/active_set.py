@@ -14,8 +14,9 @@ from typing import NamedTuple
 import numpy as np
 
 from .._base import deadline
-from .._base.inputs import EPS, Array
+from .._base.inputs import Array
 from .._model.constraints import Constraint
+from .rows import ROUNDING, TINY
 
 # In standard deviations of a row. Ten times what a certificate lets a row miss, since a
 # correlation read from certified weights carries the misses of five rows.
@@ -52,7 +53,7 @@ def violation(constraint: Constraint, weights: Array) -> float:
         if constraint.distortion.value(residual) <= constraint.radius:
             return 0.0
     outside = np.maximum(constraint.lo - means, means - constraint.hi)
-    rounding = 64 * EPS * np.abs(means) / _HOLDS_WITHIN + 1e-100
+    rounding = ROUNDING * np.abs(means) / _HOLDS_WITHIN + TINY
     return float((outside / (spreads + rounding)).max())
 
 

@@ -17,6 +17,7 @@ from .._results.posterior import Posterior
 from .._results.solution import Solution
 from ..problem import BaseProblem
 
+# Heuristic: shares, and priors, that differ by less than this differ only by rounding.
 _ROUNDING = 1e-12
 
 

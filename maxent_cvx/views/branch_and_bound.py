@@ -33,6 +33,12 @@ _GAP = 1e-9
 _MOST_SOLVES = 10_000
 # Marks the blocks that the search adds for a view.
 _OWN = ".search"
+# Heuristic: a safety factor on the estimated error in a solver's objective.
+_OBJECTIVE_MARGIN = 100
+# Differences are 1e-4 units wide, outside a trial's slack; the first step is half a unit at most.
+_MINPACK = {"eps": 1e-8, "xtol": 1e-10, "factor": 0.5}
+# Heuristic limits on the solves that polishing may take.
+_POLISH_SOLVES, _SOLVES_PER_MEAN = 30, 3
 
 Box = tuple[Interval, ...]
 Point = tuple[float, ...]
@@ -89,7 +95,7 @@ class _BranchAndBound:
         free = self.problem.solve()
         weights = np.asarray(free.weights)
         # A CVXPY solver's objective is accurate to about the square of its residuals.
-        self.gap = max(_GAP, 100 * free.certificate.tol**2)
+        self.gap = max(_GAP, _OBJECTIVE_MARGIN * free.certificate.tol**2)
         spans = [unknown.span(self.problem, weights) for unknown in self.unknowns]
         self.spans = box = tuple(raised_spans(self.unknowns, spans))
         fits = [Fit(free, weights, interval, [], np.empty(0)) for interval in box]
@@ -205,9 +211,8 @@ class _BranchAndBound:
             return found
 
         with suppress(_Stop, ConvergenceError):
-            # MINPACK scales its steps by the start, hence a start of ones: differences are 1e-4
-            # units wide, outside a trial's slack, and the first step is half a unit at most.
-            options = {"eps": 1e-8, "xtol": 1e-10, "maxfev": 30 + 3 * len(moving), "factor": 0.5}
+            # MINPACK scales its steps by the start, hence a start of ones.
+            options = {**_MINPACK, "maxfev": _POLISH_SOLVES + _SOLVES_PER_MEAN * len(moving)}
             root(residuals, np.ones(len(moving)), options=options)
         deadline.check()
         if latest[0].solution.objective - self.cost <= self.cost - self.cutoff:

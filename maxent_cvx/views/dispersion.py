@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from .._base.inputs import EPS, Array, frozen
+from .._base.inputs import Array, frozen
 from .._base.labels import shared_index
 from .free_mean import FreeMean, variance_row
 from .row_builder import RowBuilder, Stage
-from .rows import Row
+from .rows import ROUNDING, Row
 from .statistic import Statistic
 from .variables import Variables
 
@@ -163,7 +163,7 @@ class Correlation(Statistic):
             label, deviation = self.pair.label("variance", i), self.pair.rows[i] - mean
             stated = None if self.volatilities is None else self.volatilities[i] ** 2
             spread = math.sqrt(max(builder.fix(label, deviation**2, stated), 0))
-            if spread <= 64 * EPS * np.abs(self.pair.rows[i]).max():
+            if spread <= ROUNDING * np.abs(self.pair.rows[i]).max():
                 raise ValueError(
                     f"Constraint {builder.name!r} has no correlation to set: the {label} is zero. "
                     "Use a quantity that varies across the scenarios."

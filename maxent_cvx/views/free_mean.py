@@ -19,6 +19,8 @@ from .rows import Ledger, Row
 # than a certificate can see. Where the variance determines the mean, as for a variable with two
 # values, no exact value would be feasible.
 _SLACK = 1e-5
+# Heuristic: an interval is not split below this part of the slack, or a few floats across.
+_SLACK_PARTS, _LEAST_WIDTH = 100, 4 * EPS
 
 
 def variance_row(builder: RowBuilder, mean: float, lo: float, hi: float) -> Row:
@@ -75,7 +77,7 @@ class FreeMean(Unknown):
 
     def branch(self, interval: Interval, fit: Fit | None, best: Fit | None) -> list[Interval]:
         lo, hi = interval
-        if hi - lo < max(self.slack / 100, 4 * EPS * abs(hi)):
+        if hi - lo < max(self.slack / _SLACK_PARTS, _LEAST_WIDTH * abs(hi)):
             return []
         return [(lo, (lo + hi) / 2), ((lo + hi) / 2, hi)]
 

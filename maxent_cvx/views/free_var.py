@@ -17,6 +17,9 @@ from .._results.solution import Status
 from .row_builder import FIXED, Fit, Interval, RowBuilder, Rows, Unknown
 from .rows import Row
 
+# Well short of the 708 nats below the peak at which exp starts to lose digits.
+_LOG_RANGE = 600
+
 
 def cvar_row(loss: Array, level: float, var: float, lo: float, hi: float) -> Row:
     """The row whose mean is the CVaR, for any weights under which ``var`` is the VaR."""
@@ -160,7 +163,7 @@ class FreeVaR(Unknown):
 def _log_cumsum(logs: Array) -> Array:
     """``log(cumsum(exp(logs)))``. The direct form is faster, but can underflow."""
     peak = logs.max()
-    if logs[0] < peak - 600:
+    if logs[0] < peak - _LOG_RANGE:
         return np.logaddexp.accumulate(logs)
     sums: Array = np.log(np.cumsum(np.exp(logs - peak))) + peak
     return sums

@@ -24,6 +24,8 @@ _ADVICE = (
     "To fix other values, state mean=, means= or volatilities=. A view on variance or volatility "
     'also takes mean="free".'
 )
+# Heuristic: ample for Newton's method from a certified start.
+_POLISH_ITERATIONS = 50
 
 
 class _ReferenceNeeded(Exception):
@@ -179,7 +181,9 @@ class _Resolver:
                 solution = problem.solve()
             if solution.y.any() and solution.solver == "NEWTON":
                 with suppress(ConvergenceError):
-                    solution = problem.solve(start=solution, tol=_REFERENCE_TOL, max_iter=50)
+                    solution = problem.solve(
+                        start=solution, tol=_REFERENCE_TOL, max_iter=_POLISH_ITERATIONS
+                    )
                 deadline.check()
             self._answers[key] = solution.objective, np.asarray(solution.weights)
         return self._answers[key]

@@ -14,7 +14,7 @@ from .._base.containers import ViewRows
 from .._base.inputs import Array
 from .._model.constraints import Constraint
 from .._results.solution import Solution
-from .rows import Ledger, Row, block, softened
+from .rows import TINY, Ledger, Row, block, softened
 
 Interval = tuple[float, float]
 # An unknown's rows, by the suffix of their block's name. Those under FIXED come last, and
@@ -205,7 +205,7 @@ class Unknown(ABC):
         if self.builder.view.distortion is not None and fit.rows:
             allowed = max(_outside(row, float(row.values @ fit.weights)) for row in fit.rows)
         spread = math.sqrt((exact.values - mean) ** 2 @ fit.weights)
-        return max(_outside(exact, mean) - allowed, 0) / (spread + 1e-100)
+        return max(_outside(exact, mean) - allowed, 0) / (spread + TINY)
 
 
 def _outside(row: Row, mean: float) -> float:

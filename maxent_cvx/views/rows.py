@@ -9,9 +9,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._base.inputs import Array, Mask, frozen
+from .._base.inputs import EPS, Array, Mask, frozen
 from .._model.constraints import Constraint
 from ..problem import ReverseProblem
+
+# Stands for zero in a divisor, and leaves the quotient far from overflow.
+TINY = 1e-100
+# The relative error to expect in a weighted mean, as in the core.
+ROUNDING = 64 * EPS
+# Rows that differ usually do so in their first few entries, which saves reading the rest.
+_PREFIX = 16
 
 
 class Row(NamedTuple):
@@ -70,7 +77,7 @@ class Ledger:
         """Bounds on the mean of these values, and the constraint that holds it, if one does."""
         lo, hi = -np.inf, np.inf
         for row in self._rows:
-            if (row.values[:16] == values[:16]).all() and (row.values == values).all():
+            if (row.values[:_PREFIX] == values[:_PREFIX]).all() and (row.values == values).all():
                 if row.lo == row.hi:
                     return float(row.lo), float(row.hi), row.label
                 lo, hi = max(lo, row.lo), min(hi, row.hi)
