@@ -203,13 +203,9 @@ class Unknown(ABC):
         mean = float(exact.values @ fit.weights)
         allowed = 0.0
         if self.builder.view.distortion is not None and fit.rows:
-            allowed = max(_outside(row, float(row.values @ fit.weights)) for row in fit.rows)
+            allowed = max(row.violation(fit.weights) for row in fit.rows)
         spread = math.sqrt((exact.values - mean) ** 2 @ fit.weights)
-        return max(_outside(exact, mean) - allowed, 0) / (spread + TINY)
-
-
-def _outside(row: Row, mean: float) -> float:
-    return max(row.lo - mean, mean - row.hi, 0)
+        return max(exact.violation(fit.weights) - allowed, 0) / (spread + TINY)
 
 
 def blocks(builders: Iterable[RowBuilder]) -> dict[str, Constraint]:

@@ -11,6 +11,7 @@ import numpy as np
 
 from .._base.inputs import EPS, Array, Mask, frozen
 from .._model.constraints import Constraint
+from .._model.form import outside
 from ..problem import ReverseProblem
 
 # Stands for zero in a divisor, and leaves the quotient far from overflow.
@@ -28,6 +29,11 @@ class Row(NamedTuple):
     values: Array
     lo: float
     hi: float
+
+    def violation(self, weights: Array) -> float:
+        """How far its mean under these weights lies outside its bounds."""
+        mean = self.values @ weights
+        return abs(float(outside(self.lo - mean, self.hi - mean)))
 
 
 class Reference(NamedTuple):
