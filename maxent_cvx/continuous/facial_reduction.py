@@ -57,7 +57,8 @@ def exposing_face(integrand: Integrand, features: Array, weights: Array) -> Face
 def _normals(steps: Array) -> Array:
     """An orthonormal basis of the combinations that are zero on these columns.
 
-    Nodes beside a kink lie just off the face, so least absolute deviations finish the fit.
+    Nodes beside a kink lie just off the face, so least absolute deviations finish the fit. They
+    miss it by more than rounding, which is why `rowspace` cannot decide this rank.
     """
 
     def decomposed(columns: Array) -> Any:
