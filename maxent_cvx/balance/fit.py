@@ -25,6 +25,8 @@ from .targets import Targets
 _APPROXIMATE = "Balance is approximate. An effect removes the remaining imbalance by regression."
 # With this share of a group's weight showing no noise, the rest cannot speak for it.
 _MOST_UNSEEN = 0.5
+# Digits of a standardised difference below the solver's tolerance, 1e-9, would only be noise.
+_DECIMALS = 8
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -75,8 +77,9 @@ class BalanceFit(Summarised):
         means = targets.means.copy()
         for group in self._groups.reweighted:
             means[group] = values[:, self._groups.spans[group]] @ self._shares[group]
-        # Digits below the solver's tolerance would only be noise.
-        before, after = (((m[1] - m[0]) / targets.scale).round(8) for m in (targets.means, means))
+        before, after = (
+            ((m[1] - m[0]) / targets.scale).round(_DECIMALS) for m in (targets.means, means)
+        )
         names = [term.name for term in self._features.terms]
         figures = np.vstack([targets.means[::-1], targets.value, before, after])
         rows = tuple(zip(names, *figures.tolist(), strict=True))
@@ -121,7 +124,7 @@ class BalanceFit(Summarised):
                 group_mean(values, y, groups, self._targets, group, shares, codes, small_sample)
                 for group, shares in enumerate(self._shares)
             ]
-            se, freedom = uncertainty(means, groups, codes, small_sample)
+            se, dof = uncertainty(means, groups, codes, small_sample)
         notes = [_APPROXIMATE] * bool(self._targets.slack.any())
         for name, mean in zip(NAMES, means, strict=True):
             if mean.unseen.any():
@@ -141,7 +144,7 @@ class BalanceFit(Summarised):
                     "rare levels."
                 )
         name = f"{self.estimand} on {name_of(outcome) or 'the outcome'}"
-        return Estimate(means[1].value - means[0].value, se, name, freedom, tuple(notes))
+        return Estimate(means[1].value - means[0].value, se, name, dof, tuple(notes))
 
     def summary(self) -> Table:
         """The balance table, with each group's effective size and range of weights."""

@@ -13,14 +13,17 @@ from .quadrature import lobatto
 
 # Short cells of low degree keep the power basis well conditioned, and the tails accurate.
 _CELLS, _ORDER = 16, 9
+# The ninth power of a narrower panel's width could underflow; this leaves a wide margin.
+_NARROWEST = 1e-20
+# A few roundings of t, which is of order one.
+_ROOT_TOL = 1e-15
 
 
 class Cumulative:
     """The integral of a density from the first of some edges, between which it is smooth."""
 
     def __init__(self, log_density: Callable[[Array], Array], edges: Array) -> None:
-        # Powers of a sliver's width would underflow.
-        edges = edges[np.diff(edges, prepend=-np.inf) > 1e-20]
+        edges = edges[np.diff(edges, prepend=-np.inf) > _NARROWEST]
         places = np.arange((edges.size - 1) * _CELLS + 1) / _CELLS
         self.edges = np.unique(np.interp(places, np.arange(edges.size), edges))
         panel, widths = lobatto(_ORDER), np.diff(self.edges)
@@ -33,18 +36,18 @@ class Cumulative:
         self.levels = np.maximum.accumulate(self.curve(self.edges))
 
     def __call__(self, t: Array) -> Array:
-        shares = self.curve(np.clip(t, self.edges[0], self.edges[-1]))
-        return np.where(t >= self.edges[-1], 1.0, np.clip(shares, 0, 1))
+        probabilities = self.curve(np.clip(t, self.edges[0], self.edges[-1]))
+        return np.where(t >= self.edges[-1], 1.0, np.clip(probabilities, 0, 1))
 
-    def inverse(self, shares: Array) -> Array:
-        """The least t at which the integral reaches each share."""
-        cell = np.clip(np.searchsorted(self.levels, shares), 1, self.levels.size - 1)
+    def inverse(self, probabilities: Array) -> Array:
+        """The least t at which the integral reaches each probability."""
+        cell = np.clip(np.searchsorted(self.levels, probabilities), 1, self.levels.size - 1)
         bracket = self.edges[cell - 1], self.edges[cell]
         found = find_root(
-            lambda t, share: self.curve(t) - share,
+            lambda t, probability: self.curve(t) - probability,
             bracket,
-            args=(shares,),
-            tolerances={"xatol": 1e-15},
+            args=(probabilities,),
+            tolerances={"xatol": _ROOT_TOL},
         )
-        # Rounding can put a share just outside its cell's range.
+        # Rounding can put a probability just outside its cell's range.
         return np.where(found.success, found.x, bracket[1])

@@ -1,23 +1,26 @@
-"""The linear rows of each view as they are collected, and the moments fixed so far."""
+"""The linear rows of each view as they are collected, and the unknowns that they may wait for."""
 
 from __future__ import annotations
 
+import math
+from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from enum import IntEnum, auto
-from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, NamedTuple
-
-import numpy as np
+from typing import Any, NamedTuple
 
 from .._base.containers import ViewRows
-from .._base.inputs import Array, Mask, frozen
+from .._base.inputs import Array
 from .._model.constraints import Constraint
-from ..problem import ReverseProblem
+from .._results.solution import Solution
+from .rows import TINY, Ledger, Row, block, softened
 
-if TYPE_CHECKING:
-    from .unknown import Unknown
+Interval = tuple[float, float]
+# An unknown's rows, by the suffix of their block's name. Those under FIXED come last, and
+# are always hard.
+Rows = dict[str, list[Row]]
+FIXED = ".fixed"
 
 
 class Stage(IntEnum):
@@ -28,70 +31,7 @@ class Stage(IntEnum):
     CORRELATIONS = auto()
 
 
-class Row(NamedTuple):
-    """``lo <= values @ w <= hi``."""
-
-    label: str
-    values: Array
-    lo: float
-    hi: float
-
-
-class Reference(NamedTuple):
-    """The weights from which unstated moments take their values, and where they came from."""
-
-    weights: Array
-    source: str
-
-
-def block(rows: Sequence[Row], index: Any = None) -> Constraint:
-    """Some rows as one hard constraint."""
-    labels, values, lo, hi = zip(*rows, strict=True)
-    stacked = frozen(np.array(values, dtype=np.float64))
-    return Constraint(stacked, np.array(lo), np.array(hi), False, labels, index)
-
-
-def softened(constraint: Constraint, view: Any) -> Constraint:
-    """These rows, as soft as the view is."""
-    return replace(constraint, distortion=view.distortion, sigma=view.sigma, radius=view.radius)
-
-
-class Ledger:
-    """The hard rows so far, so that no view fixes a moment twice or outside its bounds."""
-
-    reference: Callable[[], Reference]
-
-    def __init__(self, problem: Any, *, cap_margin: bool = True) -> None:
-        # Whether a cap on a quantile keeps its probability clear of the level.
-        self.cap_margin = cap_margin
-        self.problem, self.reversed = problem, isinstance(problem, ReverseProblem)
-        self._rows: list[Row] = []
-        for name, given in problem.constraints.items():
-            hard = isinstance(given, Constraint) and given.distortion is None
-            if hard and isinstance(given.rows, np.ndarray):
-                self._rows += map(partial(Row, name), given.rows, given.lo, given.hi)
-
-    @cached_property
-    def possible(self) -> Mask | slice:
-        """The scenarios to which the prior lets weight be given."""
-        return slice(None) if self.reversed else self.problem.prior > 0
-
-    def record(self, name: str, row: Row) -> None:
-        """Note a hard row of this constraint."""
-        self._rows.append(row._replace(label=name))
-
-    def limits(self, values: Array) -> tuple[float, float, str | None]:
-        """Bounds on the mean of these values, and the constraint that holds it, if one does."""
-        lo, hi = -np.inf, np.inf
-        for row in self._rows:
-            if (row.values[:16] == values[:16]).all() and (row.values == values).all():
-                if row.lo == row.hi:
-                    return float(row.lo), float(row.hi), row.label
-                lo, hi = max(lo, row.lo), min(hi, row.hi)
-        return lo, hi, None
-
-
-class Draft:
+class RowBuilder:
     """The rows for one column of a view: its target, which may be soft, and what it fixes."""
 
     def __init__(self, name: str, view: Any, column: int, ledger: Ledger) -> None:
@@ -132,13 +72,13 @@ class Draft:
 
     def infer(
         self, label: str, values: Array, choose: Callable[[Array], tuple[float, str]],
-        stray: float = 0.0,
+        slack: float = 0.0,
     ) -> float:  # fmt: skip
-        """Hold a mean where another constraint does, or within ``stray`` of the value chosen."""
+        """Hold a mean where another constraint does, or within ``slack`` of the value chosen."""
         lo, hi, holder = self.ledger.limits(values)
         if holder is None:
             value, reason = choose(values)
-            self._hold(label, values, min(max(value, lo), hi), reason, stray)
+            self._hold(label, values, min(max(value, lo), hi), reason, slack)
         else:
             self._report(label, lo, f"as {holder!r} requires")
         return self._values[label]
@@ -154,8 +94,8 @@ class Draft:
         self.used_reference = True
         return float(weights @ values), source
 
-    def _hold(self, label: str, values: Array, value: float, reason: str, stray: float = 0) -> None:
-        self.fixed.append(Row(f"{label}, fixed", values, value - stray, value + stray))
+    def _hold(self, label: str, values: Array, value: float, reason: str, slack: float = 0) -> None:
+        self.fixed.append(Row(f"{label}, fixed", values, value - slack, value + slack))
         self.ledger.record(self.name, self.fixed[-1])
         self._report(label, value, reason)
 
@@ -164,7 +104,7 @@ class Draft:
         self._values[label] = value
 
 
-class Reading(Draft):
+class RowsAtWeights(RowBuilder):
     """Rows that some weights meet just when the view holds for them. Nothing unstated is fixed."""
 
     def __init__(self, name: str, view: Any, column: int, ledger: Ledger, weights: Array) -> None:
@@ -178,11 +118,11 @@ class Reading(Draft):
         self.infers = True
         self.require(unknown.target(unknown.value(self.weights)))
 
-    def infer(self, label: str, values: Array, choose: Any, stray: float = 0.0) -> float:
+    def infer(self, label: str, values: Array, choose: Any, slack: float = 0.0) -> float:
         self.infers = True
         return self._values.setdefault(label, float(self.weights @ values))
 
-    def accepted(self) -> Reading:
+    def accepted(self) -> RowsAtWeights:
         """The rows of a view that holds, widened so that rounding cannot make them bind."""
         if self.infers:
             for i, row in enumerate(self.targets):
@@ -192,14 +132,90 @@ class Reading(Draft):
         return self
 
 
-def blocks(drafts: Iterable[Draft]) -> dict[str, Constraint]:
+class Fit(NamedTuple):
+    """One unknown's part of a solve: its interval, and its rows with their multipliers."""
+
+    solution: Solution
+    weights: Array
+    interval: Interval
+    rows: list[Row]
+    y: Array
+
+
+class Unknown(ABC):
+    """A value that one column of a view needs in order to be linear."""
+
+    # What it is called, and the argument that states it.
+    noun: str
+    argument: str
+    # Whether it varies continuously, and if so its natural scale.
+    continuous: bool
+    unit: float
+    # How far the weights' own value may lie from the one that its rows are written for.
+    slack = 0.0
+
+    def __init__(self, builder: RowBuilder) -> None:
+        self.builder = builder
+
+    @abstractmethod
+    def value(self, weights: Array) -> float:
+        """Its value under some weights."""
+
+    @abstractmethod
+    def target(self, value: float) -> Row:
+        """The row whose mean is the statistic, for any weights that give it this value."""
+
+    @abstractmethod
+    def span(self, problem: Any, weights: Array) -> Interval:
+        """Start a search, given the rest of the problem and its answer: the values to cover."""
+
+    @abstractmethod
+    def rows(self, interval: Interval, best: Fit | None) -> Rows:
+        """The view's convex relaxation over an interval. At a point it is the view itself."""
+
+    @abstractmethod
+    def branch(self, interval: Interval, fit: Fit | None, best: Fit | None) -> list[Interval]:
+        """Two intervals that cover this one, or none if it is too narrow to split."""
+
+    @abstractmethod
+    def finish(self, value: float, slack: float) -> None:
+        """Write the view's rows, and its note, into the builder."""
+
+    def tightened(self, interval: Interval, fit: Fit, cutoff: float) -> Interval | None:
+        """Bound tightening: drop values whose Lagrangian bound is ``cutoff`` or more."""
+        return interval
+
+    def next_candidate(self, fit: Fit, cutoff: float) -> float | None:
+        """For the only unknown, the value to try next. It is NaN if none can beat ``cutoff``."""
+        return None
+
+    def excess_penalty(self, interval: Interval) -> float:
+        """The most by which the penalty on an interval's rows can exceed that on the view."""
+        return 0.0
+
+    def stationarity(self, fit: Fit) -> float:
+        """For a continuous unknown, a residual that is zero at a stationary point."""
+        return 0.0
+
+    def error(self, fit: Fit) -> float:
+        """By how much more the statistic misses its target than the relaxed rows do."""
+        exact = self.target(self.value(fit.weights))
+        mean = float(exact.values @ fit.weights)
+        allowed = 0.0
+        if self.builder.view.distortion is not None and fit.rows:
+            allowed = max(row.violation(fit.weights) for row in fit.rows)
+        spread = math.sqrt((exact.values - mean) ** 2 @ fit.weights)
+        return max(exact.violation(fit.weights) - allowed, 0) / (spread + TINY)
+
+
+def blocks(builders: Iterable[RowBuilder]) -> dict[str, Constraint]:
     """A hard view is one block. A soft one keeps what it fixes in a second, hard block."""
     found = {}
-    for name, columns in _by_view(drafts).items():
+    for name, columns in _by_view(builders).items():
         view = columns[0].view
         x = view.statistic.x
-        targets = [row for draft in columns for row in draft.targets]
-        fixed = [row for draft in columns for row in draft.fixed]
+        targets = [row for builder in columns for row in builder.targets]
+        fixed = [row for builder in columns for row in builder.fixed]
         if view.distortion is None:
             targets, fixed = targets + fixed, []
         if targets:
@@ -215,28 +231,34 @@ def blocks(drafts: Iterable[Draft]) -> dict[str, Constraint]:
     return found
 
 
-def remarks(drafts: Iterable[Draft]) -> tuple[str, ...]:
+def view_notes(builders: Iterable[RowBuilder]) -> tuple[str, ...]:
     """What each view fixed and why, and anything else that a reader should know."""
     notes = []
-    for name, columns in _by_view(drafts).items():
+    for name, columns in _by_view(builders).items():
         reasons: dict[str, list[str]] = defaultdict(list)
-        for draft in columns:
-            for reason, items in draft.reasons.items():
+        for builder in columns:
+            for reason, items in builder.reasons.items():
                 reasons[reason] += items
         parts = [f"{', '.join(items)}, {reason}" for reason, items in reasons.items()]
         notes += [f"{name!r} has {'; '.join(parts)}."] * bool(parts)
-        holding = [draft for draft in columns if isinstance(draft, Reading) and draft.infers]
+        holding = [
+            builder for builder in columns if isinstance(builder, RowsAtWeights) and builder.infers
+        ]
         if len(holding) == columns[0].view.lo.size:
             notes.append(f"{name!r} already holds, so nothing unstated is fixed for it.")
         elif holding:
-            which = ", ".join(draft.label("the " + draft.view.statistic.word) for draft in holding)
+            which = ", ".join(
+                builder.label("the " + builder.view.statistic.word) for builder in holding
+            )
             notes.append(f"{name!r} already holds for {which}, so no mean is fixed there.")
-        notes += [note for draft in columns for note in draft.notes]
+        notes += [note for builder in columns for note in builder.notes]
     return tuple(dict.fromkeys(notes))
 
 
-def _by_view(drafts: Iterable[Draft]) -> dict[str, list[Draft]]:
+def _by_view(builders: Iterable[RowBuilder]) -> dict[str, list[RowBuilder]]:
     groups = defaultdict(list)
-    for draft in drafts:
-        groups[draft.name].append(draft)
-    return {name: sorted(group, key=lambda draft: draft.column) for name, group in groups.items()}
+    for builder in builders:
+        groups[builder.name].append(builder)
+    return {
+        name: sorted(group, key=lambda builder: builder.column) for name, group in groups.items()
+    }
