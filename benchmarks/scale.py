@@ -17,8 +17,7 @@ import numpy as np
 from scipy import sparse
 
 import maxent_cvx as mx
-
-from . import data
+from tests.support import data
 
 HEADER = (
     "| Input | k | m | Size of A | Time | Peak extra memory | Residual | Growth: time, memory |\n"

@@ -11,23 +11,22 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import cvxpy as cp
 import numpy as np
 from matplotlib.figure import Figure
 
 import maxent_cvx as mx
+from tests.support import data, handwritten
+from tests.support.hard_cases import Case, hard_cases
+from tests.support.judging import POLISHED, judge, problem_of
 
-from . import data, handwritten
-from .hard_cases import Case, hard_cases
 from .harness import WRONG
 
 IMAGE = Path(__file__).parents[1] / "docs" / "images" / "solver_profiles.png"
 ROUTES = ("hand-written", "polish=False", "default")
 COLOURS = {"NEWTON": "black", "CLARABEL": "#0072b2", "ECOS": "#d55e00", "SCS": "#009e73"}
-# The l1 error allowed in a polished answer. Others are allowed `WRONG`.
-POLISHED = 1e-6
 
 
 class Outcome(NamedTuple):
@@ -35,21 +34,6 @@ class Outcome(NamedTuple):
 
     verdict: str
     seconds: float
-
-
-def problem_of(case: Case) -> mx.Problem:
-    penalty = case.penalty
-    soft = {} if penalty is None else {"distortion": mx.Norm(penalty.p), "sigma": penalty.sigma}
-    return mx.Problem.from_arrays(case.A, case.b, case.q, case.sense, **soft)
-
-
-def judge(case: Case, status: str, weights: Any, allowed: float) -> str:
-    """Hold a claim against the planted answer. Any status but these three claims nothing."""
-    if status not in ("optimal", "boundary", "infeasible"):
-        return "failed"
-    if case.w is None or status == "infeasible":
-        return "right" if status == case.status else "wrong"
-    return "right" if np.abs(weights - case.w).sum() <= allowed else "wrong"
 
 
 def by_hand(case: Case, solver: str, scs_seconds: float) -> Outcome:

@@ -7,9 +7,7 @@ import numpy as np
 import pytest
 
 import maxent_cvx as mx
-from benchmarks import solvers as benchmark
-from benchmarks.handwritten import SOLVERS
-from benchmarks.hard_cases import hard_cases
+from tests.support.handwritten import SOLVERS
 
 PIPS = mx.mean(np.arange(1, 7))
 DIE = mx.Problem().subject_to(pips=PIPS == 4.5)
@@ -70,21 +68,3 @@ def test_the_callers_mistakes_are_raised():
         mx.compare_solvers(DIE, options={"MOSEK": {}})
     with pytest.raises(ValueError, match="not convex"):
         mx.compare_solvers(DIE.subject_to(rough=lambda w: cp.tv(w) >= 1))
-
-
-def test_the_benchmark_tells_right_from_wrong():
-    cases = {case.name: case for case in hard_cases(max_k=6)}
-    die, outside = cases["easy/die-4.5"], cases["infeasible/die-1"]
-    assert benchmark.judge(die, "optimal", die.w, 1e-6) == "right"
-    assert benchmark.judge(die, "optimal", die.q, 1e-6) == "wrong"
-    assert benchmark.judge(die, "infeasible", None, 1e-6) == "wrong"
-    assert benchmark.judge(die, "optimal_inaccurate", die.w, 1e-6) == "failed"
-    assert benchmark.judge(outside, "optimal", die.w, 1e-6) == "wrong"
-
-
-def test_the_quick_benchmark_leaves_the_image_alone(monkeypatch, tmp_path, capsys):
-    monkeypatch.setattr(benchmark, "IMAGE", tmp_path / "image.png")
-    monkeypatch.setattr("sys.argv", ["solvers", "--quick"])
-    benchmark.main()
-    assert "| CLARABEL | hand-written |" in capsys.readouterr().out
-    assert not benchmark.IMAGE.exists()

@@ -13,8 +13,8 @@ from entropy_pooling import ep
 
 import maxent_cvx as mx
 from maxent_cvx import demo
+from tests.support import data
 
-from .. import data
 from ..harness import Job
 
 # k, m, rows, tilt, memory order, inequalities, and the speed-up wanted.

@@ -9,8 +9,8 @@ import cvxpy as cp
 import numpy as np
 
 import maxent_cvx as mx
+from tests.support import data
 
-from .. import data
 from ..harness import Job
 
 POINTS = 50

@@ -9,8 +9,8 @@ import numpy as np
 from scipy.optimize import minimize
 
 import maxent_cvx as mx
+from tests.support import data
 
-from .. import data
 from ..harness import Job
 
 # Both sides stop once every moment is within this share of its target. L-BFGS-B cannot get

@@ -3,7 +3,8 @@
 from collections import defaultdict
 
 import pytest
-from support import planted
+
+from tests.support import planted
 
 CASES = 300
 UNSOLVED = ("timeout", "ConvergenceError", "ConvergenceError (infeasible)")

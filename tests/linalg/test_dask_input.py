@@ -9,7 +9,7 @@ import pytest
 from distributed import Client, LocalCluster
 
 import maxent_cvx as mx
-from benchmarks import data
+from tests.support import data
 
 CASE = data.planted(6000, 6, 0, tilt="strong")
 solvable = mx.Problem.from_arrays

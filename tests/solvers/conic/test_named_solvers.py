@@ -9,11 +9,10 @@ import pytest
 from scipy import sparse
 
 import maxent_cvx as mx
-from benchmarks import data
-from benchmarks.handwritten import SOLVERS
-from benchmarks.hard_cases import hard_cases
-from benchmarks.jobs import cvxpy_models
-from benchmarks.solvers import POLISHED, judge, problem_of
+from tests.support import data, variants
+from tests.support.handwritten import SOLVERS
+from tests.support.hard_cases import hard_cases
+from tests.support.judging import POLISHED, judge, problem_of
 
 LIMIT = {"CLARABEL": "max_iter", "ECOS": "max_iters", "SCS": "max_iters"}
 CASES = {case.name: case for case in hard_cases(max_k=400)}
@@ -54,7 +53,7 @@ def test_multipliers_have_the_same_sign_on_every_solver(solver, polish):
 @each_finish
 def test_every_distortion_gives_its_planted_weights(solver, polish):
     case = PLANTED
-    for distortion, _, sigma, miss in cvxpy_models.penalties(case.y):
+    for distortion, _, sigma, miss in variants.penalties(case.y):
         for sense in "==", np.where(case.y > 0, "<=", ">=").tolist():
             problem = mx.Problem.from_arrays(
                 case.A, case.b - miss, case.prior, sense, distortion, sigma
@@ -80,14 +79,14 @@ def test_weighted_and_irrational_norms_and_tolerances(solver, polish):
 @each_solver
 @each_finish
 def test_bounds_reversal_and_sparse_rows(solver, polish):
-    case = cvxpy_models.clipped(PLANTED, 0.5, 2)
+    case = variants.clipped(PLANTED, 0.5, 2)
     bounded = mx.Problem.from_arrays(case.A, case.b, case.prior, ratio_bounds=(0.5, 2))
     assert_gives(bounded, case.weights, solver, polish)
     capped = mx.Problem([1, 3, 1, 1, 0], weight_bounds=(None, 0.5))
     capped = capped.subject_to(a=mx.mean([1, 1, 0, 0, 1]) == 0.8)
     assert_gives(capped, [0.3, 0.5, 0.1, 0.1, 0], solver, polish)
 
-    case = cvxpy_models.rational(PLANTED)
+    case = variants.rational(PLANTED)
     reverse = mx.ReverseProblem.from_arrays(case.A, case.b, case.prior)
     assert_gives(reverse, case.weights, solver, polish)
     spare = mx.ReverseProblem([1, 0]).subject_to(m=mx.mean([1, 0]) <= 0.5)

@@ -10,7 +10,7 @@ import pytest
 from scipy import sparse
 
 import maxent_cvx as mx
-from benchmarks import data
+from tests.support import data
 
 solvable = mx.Problem.from_arrays
 

@@ -5,8 +5,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import maxent_cvx as mx
-from benchmarks import data
 from maxent_cvx.solvers import starts
+from tests.support import data
 
 X = np.array([0.0, 1.0, 2.0])
 SOLVERS = ["NEWTON", "CLARABEL"]

@@ -14,7 +14,6 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import maxent_cvx as mx
-from benchmarks import lime_accuracy
 from maxent_cvx.lime import LIMEClassifier, LIMERegressor
 
 
@@ -134,18 +133,6 @@ def test_theorem_5_2_lime_is_consistent(p):
     assert errors[0] > 2 * errors[1] > 4 * errors[2]
     # The noise that is left after averaging k = 100 targets evenly is 0.25 / k.
     assert errors[2] < 2 * 0.25 / 100
-
-
-def test_the_benchmarks_bayes_errors_match_the_closed_form():
-    errors = [100 * lime_accuracy.bayes_error(m) for m in (2, 4, 8)]
-    assert errors == pytest.approx([26.38, 17.64, 9.00], abs=0.005)
-
-
-def test_the_accuracy_benchmark_runs(capsys):
-    lime_accuracy.main(["--quick"])
-    lines = capsys.readouterr().out.splitlines()
-    iris = next(line for line in lines if line.startswith("| iris"))
-    assert all(float(cell.strip("* ")) < 15 for cell in iris.split("|")[4:7])
 
 
 def test_neighbours_do_not_depend_on_the_origin():

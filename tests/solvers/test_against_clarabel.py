@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from random_problems import random_problem
 
 import maxent_cvx as mx
-from benchmarks import data
+from tests.support import data
+from tests.support.random_problems import random_problem
 
 # Soft and tolerant blocks with constant rows, whose spread gives them no scale.
 DEGENERATE = [23, 110, 178, 264, 331, 339, 491, 526, 567]

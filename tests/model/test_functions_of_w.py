@@ -5,9 +5,8 @@ import numpy as np
 import pytest
 
 import maxent_cvx as mx
-from benchmarks import data
-from benchmarks.handwritten import SOLVERS
-from benchmarks.jobs import cvxpy_models
+from tests.support import data, variants
+from tests.support.handwritten import SOLVERS
 
 PIPS = np.arange(1.0, 7.0)
 DIE = mx.Problem().subject_to(pips=mx.mean(PIPS) == 4.5)
@@ -45,7 +44,7 @@ def test_closed_forms(rule, solver):
 
 @pytest.mark.parametrize("solver", SOLVERS)
 def test_caps_as_a_function_give_the_clipped_form_and_its_multipliers(solver):
-    case = cvxpy_models.clipped(data.planted(60, 3, 0, rows="normal", tilt="strong"), 0.4, 2)
+    case = variants.clipped(data.planted(60, 3, 0, rows="normal", tilt="strong"), 0.4, 2)
     problem = mx.Problem.from_arrays(case.A, case.b, case.prior).subject_to(
         floor=lambda w: w >= 0.4 * case.prior, cap=lambda w: w <= 2 * case.prior
     )

@@ -7,9 +7,8 @@ import numpy as np
 import pytest
 
 import maxent_cvx as mx
-from benchmarks import data
-from benchmarks.handwritten import SOLVERS
-from benchmarks.jobs import cvxpy_models
+from tests.support import data, variants
+from tests.support.handwritten import SOLVERS
 
 DIE = mx.Problem().subject_to(pips=mx.mean(np.arange(1, 7)) == 4.5)
 DIE_Y = -0.3710489380810
@@ -43,13 +42,13 @@ def test_mixed_senses_give_the_planted_multipliers(solver):
 
 def test_distortions_bounds_and_reversal_are_in_the_model():
     case = data.planted(40, 4, seed=2, rows="normal", tilt="strong")
-    capped, reverse = cvxpy_models.clipped(case, 0.5, 2), cvxpy_models.rational(case)
+    capped, reverse = variants.clipped(case, 0.5, 2), variants.rational(case)
     problems = [
         (capped, mx.Problem.from_arrays(case.A, capped.b, case.prior, ratio_bounds=(0.5, 2))),
         (reverse, mx.ReverseProblem.from_arrays(case.A, reverse.b, case.prior)),
     ] + [
         (case, mx.Problem.from_arrays(case.A, case.b - miss, case.prior, "==", distortion, sigma))
-        for distortion, _, sigma, miss in cvxpy_models.penalties(case.y)
+        for distortion, _, sigma, miss in variants.penalties(case.y)
     ]
     for planted, problem in problems:
         model = solved(problem)

@@ -8,9 +8,9 @@ import pytest
 from threadpoolctl import threadpool_info
 
 import maxent_cvx as mx
-from benchmarks import data
 from maxent_cvx._linalg import sweep
 from maxent_cvx._linalg.operator import Matrix
+from tests.support import data
 
 
 def problem_of(case):

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import maxent_cvx as mx
-from benchmarks.hard_cases import hard_cases
-from benchmarks.solvers import problem_of
+from tests.support.hard_cases import hard_cases
+from tests.support.judging import problem_of
 
 CASES = [(seed, case) for seed in (0, 1, 2) for case in hard_cases(seed)]
 

@@ -1,0 +1,1 @@
+"""Problems with known answers, and reference models, for the tests and the benchmarks."""
