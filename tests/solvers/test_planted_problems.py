@@ -6,19 +6,19 @@ import pytest
 
 from tests.support import planted
 
-CASES = 300
 UNSOLVED = ("timeout", "ConvergenceError", "ConvergenceError (infeasible)")
 
 
-def test_no_wrong_answer_no_false_infeasibility_and_no_other_exception():
+@pytest.mark.parametrize(("count", "extended"), [(300, False), (200, True)], ids=["KL", "extended"])
+def test_no_wrong_answer_no_false_infeasibility_and_no_other_exception(count, extended):
     found = defaultdict(list)
-    for case in planted.cases(seed=9, count=CASES):
+    for case in planted.cases(seed=9, count=count, extended=extended):
         outcome, detail = planted.judge(case)
         found[outcome].append(f"{case}: {detail}")
     unsolved = [case for outcome in UNSOLVED for case in found.pop(outcome, [])]
     assert not {key: found[key] for key in found.keys() - {"right", "ill-conditioned"}}
     # A solver that always gave up would pass the check above.
-    assert len(unsolved) <= CASES // 100, unsolved
+    assert len(unsolved) <= count // 100, unsolved
 
 
 @pytest.mark.parametrize(
