@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 from ._base.tables import Table
 from ._model.constraints import Constraint
 from ._model.distortions import Custom, Distortion, Huber, Norm, Squared
-from ._model.moments import Moment, mean, probability, total
 from ._model.divergences import KL, ChiSquared, CressieRead, Divergence, Logit
+from ._model.moments import Moment, mean, probability, total
 from ._results.penalties import RowSets
 from ._results.sensitivity import Sensitivity
 from ._results.solution import Solution, Status
@@ -28,20 +28,19 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 __all__ = [
-    "Certificate",
     "KL",
+    "Certificate",
     "ChiSquared",
-    "CressieRead",
-    "Divergence",
-    "Logit",
-    "total",
     "Constraint",
     "ContinuousProblem",
     "ConvergenceError",
+    "CressieRead",
     "Custom",
     "Distortion",
+    "Divergence",
     "Huber",
     "InfeasibleError",
+    "Logit",
     "Moment",
     "NoMinimiserError",
     "Norm",
@@ -64,6 +63,7 @@ __all__ = [
     "quantile",
     "rake",
     "ranking",
+    "total",
     "variance",
     "volatility",
 ]

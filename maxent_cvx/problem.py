@@ -20,13 +20,13 @@ from ._base.labels import (
 )
 from ._base.watch import Watch
 from ._model import priors
+from ._model.blocks import Block
 from ._model.builder import Builder
 from ._model.constraints import Constraint, Resolution, View
 from ._model.distortions import Distortion
-from ._model.blocks import Block
+from ._model.divergences import Divergence, checked_divergence
 from ._model.form import Form, standard_form
 from ._model.moments import Moment
-from ._model.divergences import Divergence, checked_divergence
 from ._model.objectives.base import Objective
 from ._model.objectives.reverse import Reversed
 from ._model.user_constraints import StatedFunction, snapshot
@@ -153,8 +153,9 @@ class BaseProblem(Builder):
             return traced(form, self._varied(form, block), values, route, watch)
 
     def verify(self, w: Any, y: Any = None, *, tol: float | None = None) -> Certificate:
-        """Check anyone's weights, which should sum to one unless the mass is free, against this problem.
+        """Check anyone's weights against this problem.
 
+        They should sum to one, unless the mass is free.
         Without ``y``, the multipliers that suit the weights best are fitted first.
 
         Examples
@@ -170,9 +171,7 @@ class BaseProblem(Builder):
         shared_index(self._index, vector_index(w), "w")
         weights = as_floats(w, "w")
         if weights.size != form.A.k or max(weights.shape, default=1) != weights.size:
-            raise ValueError(
-                f"w has shape {weights.shape}, but there are {form.A.k} outcomes."
-            )
+            raise ValueError(f"w has shape {weights.shape}, but there are {form.A.k} outcomes.")
         multipliers = None if y is None else _multipliers(form, y, "y")
         tol = _tolerance(form, tol, polished=True)
         if not form.extras:
@@ -218,7 +217,8 @@ class BaseProblem(Builder):
             )
         k = known._k
         extras = {
-            n: f if isinstance(f, StatedFunction) else StatedFunction(n, f, k) for n, f in extras.items()
+            n: f if isinstance(f, StatedFunction) else StatedFunction(n, f, k)
+            for n, f in extras.items()
         }
         return standard_form(
             rows, self._objective(k), extras=extras, index=known._index,
@@ -339,7 +339,9 @@ class BaseProblem(Builder):
                 raise ValueError(f"sense must be '==', '<=', '>=' or {m} of them, not {sense!r}.")
             lo = np.where([one == "<=" for one in senses], -np.inf, lo)
             hi = np.where([one == ">=" for one in senses], np.inf, hi)
-        constraint = Constraint(rows, lo, hi, False, labels, index, borrowed=borrow(rows), total=not self._fixed_mass)
+        constraint = Constraint(
+            rows, lo, hi, False, labels, index, borrowed=borrow(rows), total=not self._fixed_mass
+        )
         if (distortion is None) != (sigma is None):
             raise ValueError(
                 "Give both distortion and sigma for soft rows, or neither for hard rows."
@@ -400,8 +402,12 @@ class Problem(BaseProblem):
         self._signed = self._divergence.lower < 0
         read = priors.normalised_log_prior if self._fixed_mass else priors.log_measure
         self._log_prior = read(prior, log_prior)
-        self._ratio_bounds = priors.checked_bounds(ratio_bounds, "ratio_bounds", signed=self._signed)
-        self._weight_bounds = priors.checked_bounds(weight_bounds, "weight_bounds", signed=self._signed)
+        self._ratio_bounds = priors.checked_bounds(
+            ratio_bounds, "ratio_bounds", signed=self._signed
+        )
+        self._weight_bounds = priors.checked_bounds(
+            weight_bounds, "weight_bounds", signed=self._signed
+        )
         index = vector_index(log_prior if prior is None else prior)
         for end in (
             *(() if ratio_bounds is None else ratio_bounds),
@@ -441,7 +447,14 @@ class Problem(BaseProblem):
         return self._divergence
 
     def _objective(self, k: int) -> Objective:
-        return priors.objective(self._divergence, k, self._log_prior, self._ratio_bounds, self._weight_bounds, fixed_mass=self._fixed_mass)
+        return priors.objective(
+            self._divergence,
+            k,
+            self._log_prior,
+            self._ratio_bounds,
+            self._weight_bounds,
+            fixed_mass=self._fixed_mass,
+        )
 
 
 class ReverseProblem(BaseProblem):

@@ -14,7 +14,7 @@ _ADJOINT_TOLERANCE = 1e-11
 
 
 class CheckedOperator(LinearOperator):
-    """It hands the user's functions one fresh float64 vector at a time, which is all they expect."""
+    """It hands the user's functions one fresh float64 vector at a time, as they expect."""
 
     def __init__(self, given: Any, what: str) -> None:
         super().__init__(np.float64, given.shape)

@@ -69,19 +69,23 @@ class Factored:
     """``root'root + added'added``, with the digits that forming it would lose.
 
     ``root`` is the rows' covariance, and ``added`` the damping and the penalties' curvature.
-    ``magnitude`` is each row's root mean square, which sets the rounding of its moment.
+    ``magnitude`` is the root of each row's second moment. With the ``mass`` of the weights, it
+    sets the rounding of the row's moment.
     """
 
     root: Array
     magnitude: Array
     added: Array
+    mass: float
 
     @classmethod
-    def of(cls, A: Operator, weights: Array, second: Array, about_mean: bool) -> Factored:
+    def of(
+        cls, A: Operator, weights: Array, second: Array, mass: float, about_mean: bool
+    ) -> Factored:
         """The scatter of the rows under some weights, given the rows' second moments."""
         magnitude = np.sqrt(second) + np.abs(A.centre)
         root = rowspace.of_rows(A, weights, about_mean=about_mean).root()
-        return cls(root, magnitude, np.zeros((0, A.m)))
+        return cls(root, magnitude, np.zeros((0, A.m)), mass)
 
     def diagonal(self) -> Array:
         return np.asarray((self.root**2).sum(axis=0) + (self.added**2).sum(axis=0))
@@ -95,12 +99,14 @@ class Factored:
 
     def in_basis(self, basis: Array) -> Factored:
         """``basis' H basis``."""
-        return Factored(self.root @ basis, self.magnitude @ abs(basis), self.added @ basis)
+        return Factored(
+            self.root @ basis, self.magnitude @ abs(basis), self.added @ basis, self.mass
+        )
 
     def solve(self, rhs: Array) -> Array:
         """``inv(H) rhs``, but for rounding along redundant rows, which leads nowhere."""
         space = rowspace.of_root(self.root, self.magnitude)
-        noise = space.inconsistency(rhs, ROUNDING * self.magnitude)
+        noise = space.inconsistency(rhs, ROUNDING * self.mass**0.5 * self.magnitude)
         whole = rowspace.of_root(np.vstack([self.root, self.added]), self.magnitude)
         return whole.solve(rhs if noise is None else rhs - noise)
 
@@ -229,7 +235,10 @@ def fista(
         # Momentum starts again whenever it carries the point uphill.
         run = 0 if (variance * move) @ (trial - point) < 0 else run + 1
         momentum = run / (run + 3)
-        d, fall = trial + momentum * (trial - point), trial_fall + momentum * (trial_fall - point_fall)
+        d, fall = (
+            trial + momentum * (trial - point),
+            trial_fall + momentum * (trial_fall - point_fall),
+        )
         point, point_fall = trial, trial_fall
     return point, False
 

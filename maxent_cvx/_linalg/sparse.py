@@ -67,7 +67,7 @@ class Sparse(Operator):
         return [slice(*ends) for ends in pairwise(self._edges)]
 
     @cached_property
-    def movable(self) -> Any:  # type: ignore[override]
+    def movable(self) -> Any:
         stored = sum(np.bincount(one.indices, minlength=self.m) for one in self._uncentred.values())
         return stored == self.k
 

@@ -69,5 +69,3 @@ def target_text(lo: float, hi: float, digits: int = 6) -> str:
     if np.isinf(lo) or np.isinf(hi):
         return f"<= {high}" if np.isinf(lo) else f">= {low}"
     return f"in [{low}, {high}]"
-
-

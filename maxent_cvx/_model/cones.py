@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import cvxpy as cp
 import numpy as np
 
 from .._base import deadline
-from .._base.inputs import Array
 
 # ECOS and SCS catch Ctrl-C themselves, and report it by these codes.
 _ECOS_INTERRUPTED, _SCS_INTERRUPTED = -4, -5

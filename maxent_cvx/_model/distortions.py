@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -76,7 +76,7 @@ class Distortion(ABC):
         """The NumPy form of ``D(r) <= radius``, or None if only a cone program can handle it."""
         return None
 
-    def for_rows(self, labels: Labels | None, what: str) -> Distortion:
+    def for_rows(self, labels: Labels | None, what: str) -> Self:
         """The same distortion, with any labelled setting in the order of these rows."""
         return self
 

@@ -178,7 +178,8 @@ def mean(values: Any) -> Moment:
     ----------
     values : array_like of shape (k,) or (k, m), or callable
         One entry, or one row, per outcome. Data frames, dicts of columns, sparse and Dask
-        arrays and SciPy LinearOperators work. For a `ContinuousProblem`, a vectorised function of x.
+        arrays and SciPy LinearOperators work. For a `ContinuousProblem`, a vectorised function
+        of x.
 
     Examples
     --------

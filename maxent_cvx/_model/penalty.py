@@ -15,8 +15,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from .._base.inputs import Array, Mask
-from .distortions import Norm
 from .blocks import Block, binding, outside, rows_of
+from .distortions import Norm
 from .form import Form
 from .projections import dual_exponent, project
 from .tolerances import Ellipsoid, HuberBall, SeparableTolerance, Tolerance
@@ -196,7 +196,9 @@ class Penalty:
             move, slope = np.where(free, move, point - y), slope * free
         prox = Prox(point, move, slope, [], [], {})
 
-        def follow(rows: slice, inner: Array, inner_slope: Array, sign: float, normal: Array) -> None:
+        def follow(
+            rows: slice, inner: Array, inner_slope: Array, sign: float, normal: Array
+        ) -> None:
             moved = inner != point[..., rows]
             move[..., rows] = np.where(moved, inner - y[..., rows], move[..., rows])
             point[..., rows] = inner

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .._base.containers import Labels, ViewRows, column_labels, columns_in, index_of, is_dict
-from .._base.inputs import TINY, Array, Mask, is_function, check_finite_rows
+from .._base.inputs import TINY, Array, Mask, check_finite_rows, is_function
 from .._base.labels import Labelled, in_label_order, levelled, listing, shared_index
 from .._linalg.operator import Operator
 from .._linalg.stacking import stack
@@ -43,7 +43,9 @@ def tilt(verdict: Verdict, values: Any, named: Mapping[str, Any]) -> Array:
     )
     with np.errstate(over="ignore", divide="ignore"):
         ratios = form.objective.ratios(scores)
-    _refuse(np.isnan(ratios), f"is past the pole of {form.objective.formula}, and has no weight")
+    _refuse(
+        np.isnan(ratios), f"is past the pole of {form.objective.formula}, which gives it no weight"
+    )
     return ratios
 
 

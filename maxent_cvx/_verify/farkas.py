@@ -21,10 +21,10 @@ ROUNDING = 8 * EPS
 # Where a weight is unbounded, no margin can absorb the error in a computed ray. There a score of
 # this many roundings counts as zero: the claim is for rows that differ from A by 1e-13 at most.
 LEVEL = 64
-# A score must stand this many times clear of its rounding before its weight is fixed.
+# One row's entry must stand this many times clear of its rounding before its weight is fixed.
 _CLEAR = 16
-# A ray so faint that it cannot rule out a weight of this size anywhere proves no zeros. It is a
-# tenth of the error that counts as wrong in the planted problems.
+# Any other ray fixes only weights that it confines to this much in all: a tenth of the error that
+# counts as wrong in the planted problems.
 _UNSEEN_WEIGHT = 1e-7
 
 
@@ -48,7 +48,8 @@ def check(form: Form, ray: Array, scores: Array | None = None) -> Proof | None:
         return None
     objective, scores = form.objective, form.A.rmatvec(ray) if scores is None else scores
     region, noise = objective.region, ROUNDING * form.A.magnitudes(ray)
-    bound, slop = limit(form, ray), ROUNDING * np.abs(ray) @ np.abs(binding(ray, form.lo, form.hi))
+    bound = limit(form, ray)
+    slop = ROUNDING * float(np.abs(ray) @ np.abs(binding(ray, form.lo, form.hi)))
     mass = 1.0 if region.fixed_mass else objective.prior.sum()
     if region.fixed_mass:
         # With a total of one, the bound can be taken from each score, which keeps more digits.
@@ -57,7 +58,7 @@ def check(form: Form, ray: Array, scores: Array | None = None) -> Proof | None:
         return None
     level, unseen = LEVEL * noise, 0.0
     if region.signed:
-        slop -= 2 * noise @ np.where(np.isinf(region.lower), 0, np.minimum(region.lower, 0))
+        slop -= 2 * float(noise @ np.where(np.isinf(region.lower), 0, np.minimum(region.lower, 0)))
     least, threshold = region.lowest(scores - noise, level)
     if region.signed or not region.fixed_mass:
         # Weights like the prior's, where the scores count as zero, would add this much.
@@ -67,12 +68,12 @@ def check(form: Form, ray: Array, scores: Array | None = None) -> Proof | None:
     least, threshold = region.lowest(scores + noise, level)
     if not (spare := least - bound + slop) >= 0:
         return None
-    height, doubt = scores - threshold, noise + spare / mass
-    low, high = height > _CLEAR * doubt, height < -_CLEAR * doubt
-    fixed = objective.at_ends(low, high)
     # Rounding leaves room for a weight of doubt / height. With one row, there is no sum to round.
-    clear = np.count_nonzero(ray) == 1 or (fixed & (np.abs(height) * _UNSEEN_WEIGHT > doubt)).any()
-    return Proof(ray, Face(low & fixed, high & fixed)) if clear and fixed.any() else None
+    height, doubt = scores - threshold, noise + spare / mass
+    margin = doubt * (_CLEAR if np.count_nonzero(ray) == 1 else 1 / _UNSEEN_WEIGHT)
+    low, high = height > margin, height < -margin
+    fixed = objective.at_ends(low, high)
+    return Proof(ray, Face(low & fixed, high & fixed)) if fixed.any() else None
 
 
 def limit(form: Form, ray: Array) -> float:

@@ -9,7 +9,7 @@ import numpy as np
 from .._base import deadline
 from .._base.inputs import BLOCK_ENTRIES, EPS, Array, Mask
 from .._linalg import rowspace, sweep
-from .._linalg.operator import Matrix
+from .._linalg.dense import Dense
 
 # A slope along a combination that cancels over half of float64's digits would spoil the residuals.
 _MOST_CANCELLATION = EPS**-0.5
@@ -45,9 +45,9 @@ class Regression:
             nothing, residuals = np.empty(0), outcome - weights @ outcome
             return cls(values[:0], weights, nothing, nothing, np.empty((0, 0)), residuals, weights)
         centre = values @ weights
-        matrix = Matrix([values]).centred(centre)
-        sums = matrix.sums(weights, sweep.FULL)
-        whitener = rowspace.of_rows(matrix, weights, used, sums).whitener()
+        A = Dense([values]).centred(centre)
+        sums = A.sums(weights, sweep.FULL)
+        whitener = rowspace.of_rows(A, weights, used, sums).whitener()
         cancellation = np.sqrt(sums.second.diagonal())[used] @ np.abs(whitener)
         whitener = whitener[:, cancellation < _MOST_CANCELLATION]
         basis = np.zeros((whitener.shape[1], used.size))

@@ -13,7 +13,8 @@ import numpy as np
 
 from .._base.inputs import Array, as_real, frozen
 from .._base.tables import Summarised, Table
-from .._results.solution import Status, target_text
+from .._model.blocks import target_text
+from .._results.solution import Status
 from .._verify.certificate import DEFAULT_TOL, Certificate
 from .failures import NoMinimiserError
 from .functions import as_pairs

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from .._base.inputs import Array, frozen
-from .._results.solution import target_text
+from .._model.blocks import target_text
 from .._verify.certificate import Certificate
 from ..errors import ConvergenceError, InfeasibleError
 from .integrand import Integrand, Tilted, usable

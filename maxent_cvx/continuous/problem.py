@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from .._base import deadline
-from .._base.inputs import positive_number
+from .._base.inputs import is_function, positive_number
 from .._model.builder import Builder
 from .._model.constraints import Constraint
 from .._model.display import density_setting, problem_latex, problem_text
@@ -107,7 +107,7 @@ class ContinuousProblem(Builder):
         return problem_latex(self, density_setting(self._box, flat=self._prior.flat))
 
     def _accepted(self, name: str, statement: Any) -> Constraint:
-        if not isinstance(statement, Constraint) or not callable(statement.rows):
+        if not isinstance(statement, Constraint) or not is_function(statement.rows):
             hint = "compare it with a target" if isinstance(statement, Moment) else (
                 "write mx.mean(lambda x: ...) == target. For values at outcomes, use mx.Problem"
             )  # fmt: skip

@@ -15,9 +15,9 @@ from .._base.labels import Labelled, in_label_order
 from .._base.threads import fold
 from .._base.watch import Watch
 from .._linalg.dense import Dense
-from .._model.distortions import Distortion, FixedDistortion, Norm, checked_distortion
 from .._model.blocks import Block
 from .._model.constraints import fixed
+from .._model.distortions import Distortion, FixedDistortion, Norm, checked_distortion
 from .._model.form import Form
 from .._model.objectives.softmax import Softmax
 from .._model.penalty import Penalty

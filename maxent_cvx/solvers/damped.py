@@ -31,6 +31,10 @@ _SHORT_STEP, _DAMPING_DECAY = 0.1, 0.01
 # Damping sets a step's length if it supplies this share of the curvature along it. It counts as
 # the least damping up to the second factor.
 _DAMPED_SHARE, _NEAR_LEAST = 0.1, 1e3
+# This many times a row's own curvature makes the least damping a millionth of it.
+_OWN_CURVATURE = 1e-6 / LEAST_DAMPING
+# A step may raise the Bregman distance by at most this many nats beyond as many times the model's.
+_MOST_ALLOWANCE = 10.0
 # Past this ratio of squared mean to variance, a row is centred again to save three digits. Each
 # centring gains about eight, so this many cover the range of a float.
 _OFF_CENTRE, _MOST_CENTRINGS = 400.0, 20
@@ -100,7 +104,8 @@ class Damped:
         self._order = sweep.FULL if kind is Curvature.FORMED else sweep.DIAGONAL
         self._cost = _hessian_cost(self.form, penalty) if kind is Curvature.FORMED else None
         self._damping = self._least = least_damping(self.form.A.rounding)
-        self._constant, self._last, self._was_fresh = _TYPICAL_CONSTANT, None, False
+        self.last: Any = None
+        self._constant, self._was_fresh = _TYPICAL_CONSTANT, False
         self._reuse, self._damped_share = start.hessian is not None, 1.0
         self.state = State(start.y, self._tilt(start.y, self._reuse))
 
@@ -127,14 +132,20 @@ class Damped:
         if self.kind is Curvature.FACTORED:
             rates = tilt.weights if tilt.rates is None else tilt.rates
             fixed = form.objective.fixed_mass
-            self.hessian = curvature.Factored.of(form.A, rates, self._second, fixed)
+            self.hessian = curvature.Factored.of(form.A, rates, self._second, mass, fixed)
         moments = form.A.centre + tilt.moments
         metric = damping_metric(self._second, outside(low, high), moments, form.A.rounding, mass)
-        ridge, accuracy = metric * self._damping, _EXACT
+        if penalty.quadratic:
+            # A quadratic bounds its rows' steps itself, however far they miss.
+            own = penalty.quadratic_diagonal
+            metric = np.where(
+                own > 0, np.minimum(metric, self._second + _OWN_CURVATURE * own), metric
+            )
+        self.metric, ridge, accuracy = metric, metric * self._damping, _EXACT
         if self.kind is Curvature.APPLIED:
             if (excess := self._gradient_excess(y, low, high, metric, mass)) <= 1:
                 return DampedStep(0 * y, 0.0, 0.0)
-            forcing = 1.0 if self._last is None else self._last.residual**0.5
+            forcing = 1.0 if self.last is None else self.last.residual**0.5
             accuracy = min(_LOOSEST, max(forcing, _TIGHTEST, _LOOSEST / excess))
         model = curvature.plus(self.hessian, ridge)
         direction, fall, gain, solved = minimise_model(penalty, model, y, low, high, accuracy, mass)
@@ -159,13 +170,15 @@ class Damped:
         # Where a weight can meet a bound, curvature may vanish from one step to the next.
         smooth = tilt.rates is None and not singular
         self._reuse = self._plan_reuse(decrement, fresh) and smooth
+        # What a far soft target gains must not pay for a step that collapses the weights.
+        allowance = min(expected + gain, _MOST_ALLOWANCE * (mass + abs(expected - damped)))
         return DampedStep(
-            direction, expected + gain, decrement, residual=residual, singular=singular,
+            direction, allowance, decrement, residual=residual, singular=singular,
             solved=bool(solved), conclusive=bool(solved and light),
         )  # fmt: skip
 
     def taken(self, before: State, length: float, after: State) -> None:
-        step = self._last = before.step
+        step = self.last = before.step
         if self._reuse and length < 1:
             after.tilt = self._tilt(after.y)
         elif self._reuse:
@@ -183,7 +196,7 @@ class Damped:
 
     def _plan_reuse(self, decrement: float, fresh: bool) -> bool:
         """Whether further steps with this Hessian would be cheaper than with new ones."""
-        previous = None if self._last is None else self._last.error + TINY**0.25
+        previous = None if self.last is None else self.last.error + TINY**0.25
         if fresh and self._was_fresh and previous:
             self._constant = min(decrement / previous**2, _WORST_CONSTANT)
         self._was_fresh = fresh
@@ -216,7 +229,9 @@ class Damped:
                 return
             centre = form.A.centre
             size = np.maximum(abs(centre), abs(np.clip(centre + tilt.moments, form.lo, form.hi)))
-            if not (off := off & (np.abs(tilt.moments) > _NO_DAMPING * size) & form.A.movable).any():
+            if not (
+                off := off & (np.abs(tilt.moments) > _NO_DAMPING * size) & form.A.movable
+            ).any():
                 return
             self.form = form.centred(centre + off * tilt.moments)
             state.tilt = self._tilt(state.y)
@@ -242,7 +257,9 @@ def damping_metric(
     # A constant row that is met has only rounding to offer: all but freeze its multiplier.
     constant = metric <= (rounding * moments) ** 2 / mass + TINY
     if np.count_nonzero(constant):
-        return np.where(constant, (moments * moments + (moments == 0)) / LEAST_DAMPING / mass, metric)
+        return np.where(
+            constant, (moments * moments + (moments == 0)) / LEAST_DAMPING / mass, metric
+        )
     return metric
 
 

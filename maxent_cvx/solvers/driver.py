@@ -99,7 +99,8 @@ def solve(
         try:
             found = run.finish(None if start is None else start / unit)
         except OutOfTime as late:
-            late.y, late.details["iterations"] = run.state and run.state.y * unit, run.steps
+            late.y = None if run.state is None else run.state.y * unit
+            late.details["iterations"] = run.steps
             try:
                 raise failure("reached its time_limit", OutOfTime) from None
             except OutOfTime as error:
@@ -136,9 +137,9 @@ class _Run:
             found = starts.from_sample(form, self.penalty) or found
         while isinstance(found, Start):
             found = self._descend(found)
-            if isinstance(found, Proof) and (found := self.faces.reduce(found)) is None:
+            if isinstance(found, Proof):
+                found = self.faces.reduce(found) or Start(self.faces.form, np.zeros(form.lo.size))
                 self.penalty = Penalty.of(self.faces.form)
-                found = Start(self.faces.form, np.zeros(form.lo.size))
         return found
 
     def verdict(self) -> Verdict:
@@ -159,11 +160,11 @@ class _Run:
         def stop(state: State) -> bool:
             if state.step is None:
                 self.steps += 1
+                if self.watch:
+                    self.watch.advance(residual=rule.last.residual)
                 deadline.check()
                 return False
             progress.note()
-            if self.watch:
-                self.watch.advance(residual=state.step.residual)
             seen = progress.converged or progress.stagnant or progress.slow or progress.stalled
             return seen or not state.step.solved or self.rare_shares or self._out_of_steps
 
@@ -212,8 +213,8 @@ class _Run:
     def _proof(self, rule: Damped, last: bool = False) -> Proof | Start | None:
         """Look for a Farkas ray. If there is none, the slow steps may be due to rare shares."""
         if (proof := self.faces.search(rule)) is None:
-            self.rare_shares = True
-            return None
+            first, self.rare_shares = not self.rare_shares, True
+            return starts.saturated(rule, self.faces.hull.at_ends) if first else None
         step = rule.state.step
         if proof.face or step is None or step.residual >= _SLIGHT_RESIDUAL * self.tol:
             return proof

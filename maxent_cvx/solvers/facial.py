@@ -62,13 +62,17 @@ class FacialReduction:
             if lifted := self._lifted(proof.ray):
                 return lifted
         elif objective := form.objective.on_face(*proof.face):
-            return self._restart(replace(form, objective=objective), [*self.rays, proof.ray])
+            self._restart(replace(form, objective=objective), [*self.rays, proof.ray])
+            return None
         else:
             finite = form.objective.for_feasibility().on_face(*proof.face)
             needed = finite and Hull(replace(form, objective=finite)).single_rows()
             if self._relaxed or not needed or needed.face:
                 return proof
-        return "found the targets too near the edge to judge" if self._relaxed else self._relax()
+        if self._relaxed:
+            return "found the targets too near the edge to judge"
+        self._relax()
+        return None
 
     def _lifted(self, ray: Array) -> Proof | None:
         """Extend a ray that works on a face to all outcomes, by adding the rays that expose it."""

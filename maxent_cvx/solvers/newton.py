@@ -20,8 +20,8 @@ _SUFFICIENT_DECREASE = 1e-4
 # The next trial stops this far short of where the tangents cross, and lies within these shares of
 # the last. They are safeguards of the usual kind, with room for an exponential overshoot.
 _SHORT_OF_CROSSING, _DEEPEST_CUT, _LEAST_CUT = 0.9, 1e-9, 0.6
-# The cut after a trial that overflowed, and so gave no tangent.
-_CUT_AFTER_OVERFLOW = 1e-3
+# The cut after a trial that gave no tangent: one past a pole, or one that overflowed.
+_PLAIN_CUT = 0.25
 # With the least cut, this many trials shorten a step by thirteen digits.
 _MOST_TRIALS = 60
 
@@ -116,7 +116,7 @@ def _line_search(dual: Dual, state: State) -> tuple[Any, State] | None:
         # first gain weight, however far the step overshot.
         crossing = 1 - bregman / length / (slope - np.vecdot(tilt.moments, direction))
         cut = np.clip(_SHORT_OF_CROSSING * crossing, _DEEPEST_CUT, _LEAST_CUT)
-        length = length * np.where(failing, np.where(crossing > 0, cut, _CUT_AFTER_OVERFLOW), 1)
+        length = length * np.where(failing, np.where(crossing > 0, cut, _PLAIN_CUT), 1)
         move = length[..., None] * direction
         if batch:
             trial, rise[failing] = dual.along(state, move[failing], failing)

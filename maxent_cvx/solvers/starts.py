@@ -9,12 +9,13 @@ from functools import lru_cache
 import numpy as np
 
 from .._base.inputs import Array, frozen
-from .._linalg import sweep
+from .._linalg import curvature, sweep
 from .._model.blocks import binding
 from .._model.form import Form
 from .._model.penalty import Penalty
-from .damped import Curvature, Damped, Start, dual_value, off_centre
+from .damped import LEAST_DAMPING, Curvature, Damped, Start, dual_value, off_centre
 from .newton import State, iterate
+from .subproblem import minimise_model
 
 # Measured: a sample pays from this many entries of A, or the second if steps take cone programs.
 _WORTH_SAMPLING, _WORTH_SAMPLING_CONES = 50_000, 3_000_000
@@ -29,6 +30,8 @@ _SAMPLE_ACCURACY, _SAFE_DECREMENT, _LENT_ERROR = 1.5, 0.8, 0.1
 _WORSE = 1e-6
 # A share below this moves the other weights too little for the dual's value to guide it.
 _RARE = 1e-2
+# This factor on a row takes its curvature far below the rounding of any other's.
+_FLAT = 1e-10
 
 
 def from_sample(form: Form, penalty: Penalty) -> Start | None:
@@ -81,6 +84,22 @@ def worse_than_zero(rule: Damped) -> bool:
     return not dual_value(rule.form, rule.penalty, state.y, state.tilt) < _WORSE * state.tilt.mass
 
 
+def saturated(rule: Damped, at_ends: Array) -> Start | None:
+    """Presolve for the soft rows whose targets are at or beyond all their entries.
+
+    Such a multiplier rises until sigma stops it, but Newton's method raises it by a constant
+    each step. Taking away those rows' curvature sends it there at once.
+    """
+    form, y, tilt = rule.form, rule.state.y, rule.state.tilt
+    rows = (at_ends != 0) & ~form.hard & ~rule.penalty.custom_rows
+    if not rows.any() or not isinstance(rule.hessian, np.ndarray):
+        return None
+    flat = np.where(rows, _FLAT, 1.0)
+    hessian = curvature.plus(rule.hessian, LEAST_DAMPING * rule.metric) * flat * flat[:, None]
+    step = minimise_model(rule.penalty, hessian, y, *form.room(tilt.moments), mass=tilt.mass)
+    return _if_no_worse(rule, y + step.direction)
+
+
 def iterative_scaling(rule: Damped, ranges: tuple[Array, Array]) -> Start | None:
     """One step of it, for the shares that must change by orders of magnitude.
 
@@ -103,8 +122,12 @@ def iterative_scaling(rule: Damped, ranges: tuple[Array, Array]) -> Start | None
     # Rows that share their rare outcomes share the work.
     overlap = np.where(rare, rule.hessian @ move / (variance * move), 1.0)
     target = penalty.nearest_allowed(y + move / np.maximum(overlap, 1))
-    if not np.abs((target - y) * variance / share)[rare].max() > 1 / 2:
-        return None
-    before = dual_value(form, penalty, y, tilt)
-    after = dual_value(form, penalty, target, form.objective.tilt(form.A, target, sweep.NONE))
-    return Start(form, target) if after <= before + rule.rounding(rule.state, 0, 0) else None
+    moved = np.abs((target - y) * variance / share)[rare].max() > 1 / 2
+    return _if_no_worse(rule, target) if moved else None
+
+
+def _if_no_worse(rule: Damped, y: Array) -> Start | None:
+    form, state = rule.form, rule.state
+    before = dual_value(form, rule.penalty, state.y, state.tilt)
+    after = dual_value(form, rule.penalty, y, form.objective.tilt(form.A, y, sweep.NONE))
+    return Start(form, y) if after <= before + rule.rounding(state, 0, 0) else None

@@ -54,7 +54,13 @@ class Minimiser(NamedTuple):
 
 
 def minimise_model(
-    penalty: Penalty, hessian: Hessian, y: Array, low: Array, high: Array, accuracy: float = 1e-6, mass: float = 1.0
+    penalty: Penalty,
+    hessian: Hessian,
+    y: Array,
+    low: Array,
+    high: Array,
+    accuracy: float = 1e-6,
+    mass: float = 1.0,
 ) -> Minimiser:
     """The step from ``y``, given a positive definite Hessian and the bounds less the moments."""
     if (
@@ -79,7 +85,9 @@ def minimise_model(
             penalty, model, y, model_low, model_high, accuracy, model.budget()
         )
     else:
-        direction, solved = _Semismooth(penalty, model, y, model_low, model_high, accuracy, mass).minimise()
+        direction, solved = _Semismooth(
+            penalty, model, y, model_low, model_high, accuracy, mass
+        ).minimise()
     fall = times(hessian, direction)
     if penalty.smooth:
         gain = np.vecdot(direction, penalty.quadratic_times(direction)) / 2
@@ -90,7 +98,9 @@ def minimise_model(
     if penalty.lo is not penalty.hi:
         point = np.where(np.isinf(np.where(point > 0, high, low)), 0, point)
         direction = np.where(point, direction, -y)
-    gain = penalty.support(y, low, high) - penalty.support(point, low, high) - np.vecdot(fall, known)
+    gain = (
+        penalty.support(y, low, high) - penalty.support(point, low, high) - np.vecdot(fall, known)
+    )
     if penalty.quadratic:
         gain -= np.vecdot(direction, penalty.quadratic_times(y + point)) / 2
     return Minimiser(direction, fall, np.fmax(gain, 0), solved)
@@ -158,7 +168,14 @@ class _Semismooth:
     """
 
     def __init__(
-        self, penalty: Penalty, hessian: Hessian, y: Array, low: Array, high: Array, accuracy: float, mass: float
+        self,
+        penalty: Penalty,
+        hessian: Hessian,
+        y: Array,
+        low: Array,
+        high: Array,
+        accuracy: float,
+        mass: float,
     ) -> None:
         self.penalty, self.hessian, self.y, self.accuracy = penalty, hessian, y, accuracy
         self.low, self.high, self.mass = low, high, mass
@@ -215,7 +232,7 @@ class _Semismooth:
     def _reached(self, d: Array, prox: Prox) -> Array:
         """The move to the proximal point, which lands exactly on a zero."""
         if isinstance(self.hessian, Factored):
-            # On a free row, what is left of the gradient is rounding that was found to lead nowhere.
+            # On a free row, the gradient that is left is rounding, found to lead nowhere.
             return np.where(prox.point, d + prox.move * (prox.slope < 1), -self.y)
         return np.where(prox.point, d + prox.move, -self.y)
 

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from .._base.inputs import Array
+from .._model.objectives.base import LOG_LINK
 from .._results.posterior import level_slack
 from .._results.solution import Status
 from .row_builder import FIXED, Fit, Interval, RowBuilder, Rows, Unknown
@@ -127,7 +128,7 @@ class FreeVaR(Unknown):
         and multipliers that hold for every scenario.
         """
         solution = fit.solution
-        if self.builder.ledger.reversed or solution.status is not Status.OPTIMAL:
+        if solution.form.objective.link is not LOG_LINK or solution.status is not Status.OPTIMAL:
             return None
         untilted, slope, offset = np.array(solution.log_weights), 0.0, solution.objective
         # The last two rows are the probabilities, which place the VaR.

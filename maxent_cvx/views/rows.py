@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._base.inputs import EPS, Array, Mask, frozen
+from .._model.blocks import outside
 from .._model.constraints import Constraint
-from .._model.form import outside
 from ..problem import ReverseProblem
 
 # Stands for zero in a divisor, and leaves the quotient far from overflow.

@@ -11,10 +11,10 @@ from typing import Any, NoReturn
 import numpy as np
 
 from .._base.inputs import Array
+from .._model.blocks import target_text
 from .._model.constraints import Constraint, Resolution, View
 from .._model.distortions import Distortion
 from .._model.moments import Moment
-from .._results.solution import target_text
 from .resolution import resolved
 from .row_builder import RowBuilder, Stage
 from .variables import Variables

@@ -18,8 +18,8 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import maxent_cvx as mx
 from maxent_cvx._base import deadline, threads
-from maxent_cvx._verify import verifier
-from maxent_cvx.solvers import conflicts, dual
+from maxent_cvx._linalg.operator import Operator
+from maxent_cvx.solvers import conflicts, driver
 from maxent_cvx.solvers.paths import corrector
 
 DIE = mx.mean(np.arange(1, 7))
@@ -81,14 +81,14 @@ def assert_runs_out(call, *arguments):
 
 def test_the_time_limit_reaches_the_verifiers_pass(expire_at):
     X = np.random.default_rng(0).normal(size=(70_000, 4))
-    calls = expire_at(verifier, "_measured")
+    calls = expire_at(Operator, "measure")
     assert_runs_out(mx.Problem().subject_to(m=mx.mean(X) == 0.1).solve)
     assert calls
 
 
 def test_the_time_limit_ends_the_search_for_a_smaller_proof(expire_at):
     shares = mx.mean(np.eye(30)) >= 0.04
-    calls = expire_at(conflicts._Clash, "refuted")
+    calls = expire_at(conflicts._DeletionFilter, "refuted")
     with pytest.raises(mx.InfeasibleError, match="time_limit") as caught:
         mx.Problem().subject_to(shares=shares).solve(time_limit=3600)
     ray = caught.value.ray
@@ -112,7 +112,7 @@ def test_the_time_limit_covers_nested_solves(expire_at, kind):
         "custom": lambda: mx.Problem().subject_to(m=(DIE == 4.5).soft(mx.Custom(cp.norm1))),
         "function of w": lambda: mx.Problem().subject_to(m=DIE == 4.5, cap=lambda w: w <= 0.3),
     }[kind]()
-    first_solve = (cp.Problem, "get_problem_data") if kind == "function of w" else (dual, "solve")
+    first_solve = (cp.Problem, "get_problem_data") if kind == "function of w" else (driver, "solve")
     calls = expire_at(*first_solve)
     assert_runs_out(problem.solve)
     assert len(calls) == 1
@@ -170,7 +170,7 @@ def test_without_a_blas_the_usual_variables_set_the_thread_count(monkeypatch, va
 
 
 def test_a_path_too_large_for_memory_is_refused_before_any_solve(monkeypatch):
-    monkeypatch.setattr(dual, "solve", lambda *_: pytest.fail("A solve was started."))
+    monkeypatch.setattr(driver, "solve", lambda *_: pytest.fail("A solve was started."))
     problem = mx.Problem().subject_to(m=(mx.mean(np.arange(1e6)) == 7).soft())
     with pytest.raises(ValueError, match="sigmas"):
         problem.path(np.geomspace(1, 10, 100_000))

@@ -13,7 +13,7 @@ from scipy.special import expit, softmax
 
 import maxent_cvx as mx
 from maxent_cvx.lime import lime_weights
-from maxent_cvx.solvers import dual
+from maxent_cvx.solvers import driver
 from maxent_cvx.solvers.lockstep import batch
 
 POWERS = [1, 1.5, 2, 3, np.inf]
@@ -45,7 +45,7 @@ def by_cvxpy(neighbors, point, distortion, sigma):
 @pytest.fixture
 def in_lockstep(monkeypatch):
     """Fail if any query is handed to the single solver, which is far slower."""
-    monkeypatch.setattr(dual, "solve", lambda *_, **__: pytest.fail("a query fell out of step"))
+    monkeypatch.setattr(driver, "solve", lambda *_, **__: pytest.fail("a query fell out of step"))
 
 
 @pytest.mark.parametrize("p", POWERS)
@@ -160,7 +160,7 @@ def test_queries_that_fall_out_of_step_are_finished_alone(monkeypatch):
 
 def test_no_uncertified_weights_are_returned(monkeypatch):
     monkeypatch.setattr(batch, "_MOST_ROUNDS", 1)
-    monkeypatch.setattr(dual, "solve", partial(dual.solve, options=dual.Options(max_iter=0)))
+    monkeypatch.setattr(driver, "solve", partial(driver.solve, options=driver.Options(max_iter=0)))
     with pytest.raises(mx.ConvergenceError, match="could not certify query 1") as caught:
         lime_weights([[[0], [1]], [[0], [1]]], [[0.5], [0.99]])
     np.testing.assert_allclose(caught.value.weights, [[0.5, 0.5], [np.nan, np.nan]])

@@ -7,9 +7,9 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 import maxent_cvx as mx
-from maxent_cvx._model.form import Block
+from maxent_cvx._model.blocks import Block
 from maxent_cvx._model.penalty import Penalty
-from maxent_cvx.solvers.step import newton_step
+from maxent_cvx.solvers.subproblem import minimise_model
 
 COV = np.array([[2, 0.5, 0], [0.5, 1, -0.3], [0, -0.3, 0.5]])
 BUILT_IN = [
@@ -38,7 +38,7 @@ def test_contract(distortion, sides):
         moved, t = cp.Variable(3), cp.Variable(3, bounds=[lo, hi])
         cost = 0.7 * distortion.expression(moved - t) + cp.sum_squares(moved - point) / 2
         least = cp.Problem(cp.Minimize(cost)).solve(**TIGHT)
-        y = newton_step(terms, np.eye(3), np.zeros(3), lo - point, hi - point, 1e-12).direction
+        y = minimise_model(terms, np.eye(3), np.zeros(3), lo - point, hi - point, 1e-12).direction
         assert_allclose(point - y, moved.value, atol=1e-4)
         charge = 0.7 * distortion.least(point - y - hi, point - y - lo)
         assert charge + y @ y / 2 == pytest.approx(least, abs=1e-7)

@@ -187,7 +187,7 @@ def test_the_tilt_empties_new_outcomes_off_a_boundary_face():
         (mx.Problem(), {"m": [[1, 2]]}, "needs 1"),
         (mx.Problem(), {"m": [1, np.nan]}, "nan"),
         (mx.Problem(weight_bounds=(0, [0.5, 0.9])), {"m": [1]}, "differ between outcomes"),
-        (mx.ReverseProblem(), {"m": [0, 5]}, r"New outcome 1 .*\(26\)"),
+        (mx.ReverseProblem(), {"m": [0, 5]}, r"New outcome 1 .* past the pole of w = source"),
     ],
 )
 def test_the_tilt_refuses_what_it_cannot_weigh(base, arguments, message):

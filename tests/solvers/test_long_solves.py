@@ -9,7 +9,7 @@ from threadpoolctl import threadpool_info
 
 import maxent_cvx as mx
 from maxent_cvx._linalg import sweep
-from maxent_cvx._linalg.operator import Matrix
+from maxent_cvx._linalg.operator import Operator
 from tests.support import data
 
 
@@ -39,13 +39,13 @@ def test_the_time_limit_gives_the_last_iterate_and_no_answer():
 @pytest.mark.parametrize("inequalities", [False, True])
 def test_the_time_limit_cuts_a_matrix_free_step_short(monkeypatch, inequalities):
     case = data.planted(2000, 30, 0, rows="correlated", inequalities=inequalities)
-    products, product = [], sweep.covariance_product
+    products, product = [], sweep.scatter_times
 
     def counted(*arguments, **settings):
         products.append(None)
         return product(*arguments, **settings)
 
-    monkeypatch.setattr(sweep, "covariance_product", counted)
+    monkeypatch.setattr(sweep, "scatter_times", counted)
     with pytest.raises(mx.ConvergenceError, match="time_limit"):
         problem_of(case).solve(time_limit=1e-9, hessian="matrix-free")
     assert 1 <= len(products) <= 2
@@ -60,7 +60,7 @@ def test_a_bad_time_limit_is_refused(limit):
 
 def test_ctrl_c_in_a_sweep_leaves_everything_as_it_was(monkeypatch, capsys):
     case = data.planted(200_000, 10, 0)
-    problem, reduce = problem_of(case), Matrix.reduce
+    problem, reduce = problem_of(case), Operator._reduce
     problem.solve(progress=True)
     capsys.readouterr()
     blas, sweeping, late = threadpool_info(), threading.Event(), []
@@ -68,7 +68,7 @@ def test_ctrl_c_in_a_sweep_leaves_everything_as_it_was(monkeypatch, capsys):
     def interrupted(matrix, kernel, *arguments, **settings):
         def pressed(*blocks, **named):
             late.append(not sweeping.is_set())
-            if not matrix.in_one_block and threading.current_thread() is threading.main_thread():
+            if threading.current_thread() is threading.main_thread():
                 signal.raise_signal(signal.SIGINT)
             return kernel(*blocks, **named)
 
@@ -76,7 +76,7 @@ def test_ctrl_c_in_a_sweep_leaves_everything_as_it_was(monkeypatch, capsys):
 
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     with monkeypatch.context() as patch:
-        patch.setattr(Matrix, "reduce", interrupted)
+        patch.setattr(Operator, "_reduce", interrupted)
         sweeping.set()
         with pytest.raises(KeyboardInterrupt):
             problem.solve(progress=True)

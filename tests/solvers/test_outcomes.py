@@ -94,7 +94,7 @@ def test_large_problems_start_from_a_sample_and_still_agree(monkeypatch, k, orde
     case = data.planted(k, 8, seed=3, order=order, tilt="strong", inequalities=inequalities)
     solution = mx.Problem.from_arrays(case.A, case.b, case.prior, case.sense).solve()
     assert case.residual(solution.weights) < 1e-8
-    [(_, start, _)] = found
+    [(_, start, *_)] = found
     # The sample's multipliers give scores much nearer the answer than zero does.
     assert np.std((start - solution.y) @ case.A) < np.std(solution.y @ case.A) / 2
 

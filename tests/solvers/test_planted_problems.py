@@ -28,3 +28,13 @@ def test_no_wrong_answer_no_false_infeasibility_and_no_other_exception(count, ex
 )
 def test_cases_in_which_rounding_can_hide_an_error(index):
     assert planted.judge(planted.case(203, index)) == ("right", "")
+
+
+@pytest.mark.parametrize("index", [20, 2007], ids=["its damping", "its gain in the line search"])
+def test_a_soft_target_far_out_of_reach_does_not_hold_up_the_other_rows(index):
+    assert planted.judge(planted.case(501, index)) == ("right", "")
+
+
+@pytest.mark.parametrize("index", [56, 927], ids=["a ray with faint entries", "a tiny mass"])
+def test_extended_cases_in_which_rounding_can_hide_an_error(index):
+    assert planted.judge(planted.extended_case(9, index)) == ("right", "")

@@ -13,13 +13,13 @@ from scipy import optimize, sparse
 from scipy.special import softmax
 
 import maxent_cvx as mx
-from maxent_cvx._linalg.operator import Matrix
-from maxent_cvx._linalg.sparse import SparseMatrix
+from maxent_cvx._linalg.dense import Dense
+from maxent_cvx._linalg.sparse import Sparse
 from maxent_cvx._model.custom.penalty import CustomPenalty
-from maxent_cvx._model.objectives import RelativeEntropy
+from maxent_cvx._model.objectives.softmax import Softmax
 from maxent_cvx._model.penalty import Penalty
 from maxent_cvx.lime import lime_weights
-from maxent_cvx.solvers import dual
+from maxent_cvx.solvers import driver
 from maxent_cvx.solvers.conic import route
 from maxent_cvx.solvers.conic.formulation import Formulation
 from maxent_cvx.solvers.lockstep import batch
@@ -69,14 +69,14 @@ def two_blocks(storage):
     )
 
 
-def misread(divergence, fault):
-    """The divergence as a solver with this fault would see it."""
+def misread(objective, fault):
+    """The objective as a solver with this fault would see it."""
     if fault == "ignored prior":
-        return RelativeEntropy(divergence.k)
+        return Softmax(objective.k)
     if fault == "skipped outcomes":
-        kept = np.arange(divergence.k) >= divergence.k // 4
-        return RelativeEntropy(divergence.k, np.where(kept, divergence.log_q, -np.inf))
-    return divergence
+        kept = np.arange(objective.k) >= objective.k // 4
+        return Softmax(objective.k, np.where(kept, objective.log_q, -np.inf))
+    return objective
 
 
 def without_last_row(form):
@@ -89,18 +89,18 @@ def permuted(tilt):
 
 
 def break_newton(inject, fault):
-    def tilt(original, divergence, matrix, y, order):
-        found = original(misread(divergence, fault), matrix, y + 0.1 * (fault == "wrong y"), order)
+    def tilt(original, objective, matrix, y, order):
+        found = original(misread(objective, fault), matrix, y + 0.1 * (fault == "wrong y"), order)
         return permuted(found) if fault == "permuted weights" else found
 
-    def iterates(original, form, _, *rest):
-        form = without_last_row(form)
-        return original(form, Penalty(form.blocks, form.lo, form.hi), *rest)
+    def damped(original, start, _, *rest):
+        form = without_last_row(start.form)
+        return original(start._replace(form=form), Penalty.of(form), *rest)
 
     if fault == "skipped constraint":
-        inject(dual, "iterates", iterates)
+        inject(driver, "Damped", damped)
     else:
-        inject(RelativeEntropy, "tilt", tilt)
+        inject(Softmax, "tilt", tilt)
 
 
 def assert_right(solution, w, y, accuracy=1e-6):
@@ -124,16 +124,17 @@ def test_a_fault_in_newtons_method(inject, storage, fault):
     assert not caught.value.certificate.ok
 
 
-@pytest.mark.parametrize(("storage", "kind"), [("blocks", Matrix), ("sparse", SparseMatrix)])
+@pytest.mark.parametrize(("storage", "kind"), [("blocks", Dense), ("sparse", Sparse)])
 def test_a_block_of_outcomes_that_every_sweep_skips(monkeypatch, storage, kind):
-    problem, spans = two_blocks(storage), kind.spans.fget
-    assert isinstance(problem.form.matrix, kind)
+    problem, spans = two_blocks(storage), kind._spans.fget
+    assert isinstance(problem.form.A, kind)
 
     def all_but_the_last(matrix):
         *whole, last = spans(matrix)
         return [*whole, slice(last.start, last.stop - 500)]
 
-    monkeypatch.setattr(kind, "spans", property(all_but_the_last))
+    monkeypatch.setattr(kind, "_spans", property(all_but_the_last))
+    monkeypatch.setattr(kind, "_block", kind.to_matrix)
     with pytest.raises(mx.ConvergenceError):
         problem.solve(max_iter=8)
 
@@ -147,10 +148,11 @@ def test_a_fault_along_a_path(inject, where, fault):
         first=(mx.mean(X[:, :-1]) == b[:-1]).soft(mx.Squared()), last=mx.mean(X[:, -1]) == b[-1]
     )
 
-    def tilts(original, form, y, guess):
-        seen = replace(form, divergence=misread(form.divergence, fault))
-        found = original(seen, y + 0.01 * (fault == "wrong y"), guess)
-        return list(map(permuted, found)) if fault == "permuted weights" else found
+    def tilts(original, objective, A, y, guess, outs=()):
+        found = original(misread(objective, fault), A, y + 0.01 * (fault == "wrong y"), guess, outs)
+        for out in outs if fault == "permuted weights" else ():
+            out[:] = out[::-1]
+        return found
 
     if where == "newton":
         break_newton(inject, fault)
@@ -160,7 +162,7 @@ def test_a_fault_along_a_path(inject, where, fault):
     if fault == "skipped constraint":
         inject(corrector, "steps", lambda steps, form, *rest: steps(without_last_row(form), *rest))
     else:
-        inject(corrector, "_tilts", tilts)
+        inject(Softmax, "tilts", tilts)
 
     def stationarity(y, sigma):
         return softmax(np.log(prior) - X @ y) @ X - b - y * [1, 1, 1, 0] / sigma
@@ -217,7 +219,7 @@ def break_conic(inject, fault):
 
     def conditioned(original, form, *rest):
         form = without_last_row(form) if fault == "skipped constraint" else form
-        return original(replace(form, divergence=misread(form.divergence, fault)), *rest)
+        return original(replace(form, objective=misread(form.objective, fault)), *rest)
 
     if fault in ("permuted weights", "wrong y"):
         inject(Formulation, "answer", answer)

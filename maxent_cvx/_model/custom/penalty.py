@@ -12,8 +12,8 @@ import numpy as np
 from scipy import sparse
 
 from ..._base.inputs import Array
-from ..distortions import Distortion
 from ..blocks import Block
+from ..distortions import Distortion
 from .program import SOLVED, ConeProgram, Point
 from .scaling import standardised
 from .stated import StatedDistortion

@@ -70,4 +70,4 @@ class Region:
         after = np.append(np.cumsum(self.lower[order[:0:-1]])[::-1], 0)
         with np.errstate(invalid="ignore"):
             totals = np.cumsum(self.upper[order]) + after + self.lower.sum(where=~self.movable)
-        return float(scores[order[min(np.count_nonzero(totals < _FULL), order.size - 1)]])
+        return float(scores[order[np.count_nonzero(totals[:-1] < _FULL)]])

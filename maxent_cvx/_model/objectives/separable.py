@@ -12,7 +12,16 @@ import numpy as np
 from ..._base.inputs import Array, Mask
 from ..._linalg.operator import Operator
 from ..divergences import ChiSquared, Divergence
-from .base import LOG_LINK, Leeway, Objective, Rebuilt, Tilt, falling_root, merged_logs, weighted_tilt
+from .base import (
+    LOG_LINK,
+    Leeway,
+    Objective,
+    Rebuilt,
+    Tilt,
+    falling_root,
+    merged_logs,
+    weighted_tilt,
+)
 from .region import Region
 from .softmax import LEAST_FLOAT
 
@@ -129,7 +138,7 @@ class Separable(Objective):
         s -= shift
         zeta, weights, rates = self._normalised(s, 0.0)
         # With the total's own term, rounding in the total barely moves the value.
-        value = shift + zeta + (s - zeta) @ weights - self._value(weights)
+        value = shift + zeta + float((s - zeta) @ weights) - self._value(weights)
         return weighted_tilt(self, A, order, value, weights, rates)
 
     def model(self, w: cp.Expression, scale: float | None) -> tuple[cp.Expression, list[Any]]:
@@ -164,13 +173,15 @@ class Separable(Objective):
         zeta, form, rates = self._normalised(s, self._first_zeta(s))
         s -= zeta
         value = self._value(weights)
-        gap = abs(value - self._value(form) - s @ (weights - form)) + self._fenchel_gap(s, rates > 0)
+        gap = abs(value - self._value(form) - s @ (weights - form)) + self._fenchel_gap(
+            s, rates > 0
+        )
         excess = np.abs(weights - np.clip(weights, self.lower, self.upper)).sum()
         mass = np.abs(weights).sum() or LEAST_FLOAT
         return Rebuilt(np.abs(weights - form).sum(), excess, value, gap, zeta, mass)
 
     def _fenchel_gap(self, s: Array, free: Mask) -> float:
-        """Hold the divergence's three descriptions of itself against each other, at these slopes."""
+        """Hold the divergence's three descriptions of itself against each other."""
         phi, s = self.divergence, s[free]
         t = phi.ratio(s)
         return float(self.prior[free] @ np.abs(phi.value(t) + phi.conjugate(s) - s * t))
@@ -271,7 +282,9 @@ class Exponential(Separable):
         import cvxpy as cp
 
         if scale is None:
-            return cp.sum(cp.kl_div(w, self.prior[kept])) + self.prior.sum() - self.prior[kept].sum()
+            return (
+                cp.sum(cp.kl_div(w, self.prior[kept])) + self.prior.sum() - self.prior[kept].sum()
+            )
         return -cp.sum(cp.entr(w)) - (self.log_prior[kept] + math.log(scale) + 1) @ w
 
     def _fenchel_gap(self, s: Array, free: Mask) -> float:

@@ -80,7 +80,7 @@ class Softmax(Objective):
             return cp.sum(cp.rel_entr(w, self.prior)), []
         if scale is None:
             # A solver's rounding where the prior is zero would make the value infinite.
-            kept, empty = np.flatnonzero(self.support), np.flatnonzero(self.log_q == -np.inf)
+            kept, empty = map(np.flatnonzero, (self.region.movable, ~self.region.movable))
             return cp.sum(cp.rel_entr(w[kept], self.prior[kept])), [w[empty] == 0]
         # With log q as a cost, a tiny prior is an ordinary number.
         log_q = self.log_q if self.support is None else self.log_q[self.support]
@@ -126,7 +126,7 @@ class Softmax(Objective):
         return replace(self, log_prior=np.where(low, -np.inf, self.log_q))
 
     def log_weights(self, scores: Array) -> Array:
-        return self._log_q - scores  # type: ignore[no-any-return]
+        return self._log_q - scores
 
     def informative(self, weights: Array) -> Mask:
         return self.region.movable

@@ -57,5 +57,3 @@ def bounded(moments: Any, lo: Array, hi: Array) -> BlockModel:
     sides += [t[above] >= lo[above]] if above.size else []
     sides += [t[below] <= hi[below]] if below.size else []
     return BlockModel(moments - t == 0, 1.0, others=sides)
-
-

@@ -17,9 +17,9 @@ from scipy import sparse
 from ..._base.inputs import Array
 from ..._linalg import rowspace
 from ..._linalg.dense import Dense
+from ..._model.blocks import Block
 from ..._model.custom.scaling import standardised
 from ..._model.distortions import QUIET_DENOMINATOR, Norm
-from ..._model.blocks import Block
 from ..._model.form import Form
 from .formulation import Formulation, check_size
 from .user_constraints import UserConstraints
@@ -89,7 +89,9 @@ def conditioned(form: Form, solver: str, power: float = 0.0) -> Formulation:
     if support is not None:
         w = sparse.eye_array(k, format="csc")[:, kept] @ w
     constraints += [constraint for constraint, _, _ in duals]
-    return Formulation(w, cost, constraints, multipliers, UserConstraints(form.extras, objective), scale)
+    return Formulation(
+        w, cost, constraints, multipliers, UserConstraints(form.extras, objective), scale
+    )
 
 
 def _nonpositive(expression: cp.Expression) -> cp.Constraint:

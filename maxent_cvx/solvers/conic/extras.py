@@ -17,9 +17,9 @@ import numpy as np
 from ..._base import deadline
 from ..._base.inputs import Array
 from ..._linalg.stacking import stack
+from ..._model.blocks import Block, rows_of
 from ..._model.cones import solve_tightly
 from ..._model.distortions import Norm
-from ..._model.blocks import Block, rows_of
 from ..._model.form import Form
 from ..._verify.certificate import FIGURES
 from ..._verify.verdict import Verdict
@@ -101,12 +101,19 @@ def _refutation(form: Form, names: list[str]) -> Array | None:
         return None
     model, gap = conditioned(rows, "CLARABEL"), cp.Variable(form.A.k)
     link = model.w - user.v == gap
-    constraints = [*model.constraints, *[model.w >= 0] * (not form.objective.region.signed), link, *user.on_weights]
+    constraints = [
+        *model.constraints,
+        *[model.w >= 0] * (not form.objective.region.signed),
+        link,
+        *user.on_weights,
+    ]
     nearest = cp.Problem(cp.Minimize(cp.norm1(gap)), constraints)
     if not solve_tightly(nearest):
         alone = cp.Problem(cp.Minimize(0), user.on_weights)
         return np.zeros(m) if not solve_tightly(alone) and alone.status == "infeasible" else None
-    if nearest.value > _MARGIN and math.isfinite(limit := _greatest(user, plane := link.dual_value)):
+    if nearest.value > _MARGIN and math.isfinite(
+        limit := _greatest(user, plane := link.dual_value)
+    ):
         try:
             with suppress(ConvergenceError):
                 driver.solve(_with_row(rows, plane, limit + _MARGIN))

@@ -71,6 +71,8 @@ class Formulation:
         if weights is None or any(c.dual_value is None for c in self.constraints + self._link):
             return None
         exponent = self._link[0].dual_value if self._link else None
-        answer = Answer(weights if self._signed else np.maximum(weights, 0), self.multipliers(), exponent)
+        answer = Answer(
+            weights if self._signed else np.maximum(weights, 0), self.multipliers(), exponent
+        )
         finite = all(np.isfinite(part).all() for part in answer if part is not None)
         return answer if finite and answer.weights.any() else None

@@ -9,14 +9,14 @@ import cvxpy as cp
 import numpy as np
 
 from ..._base.inputs import Array, positive_number
-from .blocks import BlockModel, block_model, bounded
-from ..._model.distortions import Norm
 from ..._model.blocks import Block
+from ..._model.distortions import Norm
 from ..._model.form import Form
 from ..._results.solution import Solution
 from ..._verify.certificate import DEFAULT_TOL, UNPOLISHED_TOL
 from ...errors import ConvergenceError
 from . import route
+from .blocks import BlockModel, block_model, bounded
 from .formulation import Formulation, check_size
 from .user_constraints import UserConstraints
 

@@ -126,7 +126,11 @@ def concluded(
     except ConvergenceError as error:
         deadline.check()
         raise (form.extras and extras.clash(form)) or error from None
-    if form.extras and result.certificate.feasibility > _SUSPECT_MISS and (proof := extras.clash(form)):
+    if (
+        form.extras
+        and result.certificate.feasibility > _SUSPECT_MISS
+        and (proof := extras.clash(form))
+    ):
         raise proof
     return result
 
@@ -154,7 +158,9 @@ def _credited(exact: Solution, solver: str, details: dict[str, Any]) -> Solution
         "solution in l1, so this answer is the work of Newton's method."
     )
     form = replace(exact.form, notes=(*exact.form.notes, note))
-    return replace(exact, verdict=exact.verdict._replace(form=form), details={**exact.details, solver: details})
+    return replace(
+        exact, verdict=exact.verdict._replace(form=form), details={**exact.details, solver: details}
+    )
 
 
 def _unpolished(
@@ -169,7 +175,9 @@ def _unpolished(
     rays = _rays(form, exact)
     region = farkas.on_face(form, rays).objective.region
     weights = np.where(region.movable, answer.weights, region.lower)
-    answer = answer._replace(weights=weights / (weights.sum() or 1) if region.fixed_mass else weights)
+    answer = answer._replace(
+        weights=weights / (weights.sum() or 1) if region.fixed_mass else weights
+    )
     verdict = verdict_on(form, answer, tol, rays)
     if not verdict.ok:
         raise unverified(solver, verdict, details)

@@ -24,7 +24,11 @@ class UserConstraints:
     """
 
     def __init__(
-        self, functions: Mapping[str, Callable[[Any], Any]], objective: Objective, *, rescale: bool = True
+        self,
+        functions: Mapping[str, Callable[[Any], Any]],
+        objective: Objective,
+        *,
+        rescale: bool = True,
     ) -> None:
         self.v, self.objective = cp.Variable(objective.k, name="v"), objective
         self.by_name = {name: stated(self.v) for name, stated in functions.items()}

@@ -98,7 +98,10 @@ def _centred(A: Array, b: Array) -> _Problems:
 def _descend(penalty: Penalty, A: Array, b: Array, tol: float, answers: Answers) -> None:
     problems, live, rounds = _centred(A, b), np.arange(len(b)), 0
     tilts = _normalised(problems.A, _without_exact_matches(penalty, problems))[0]
-    state, rule = State(np.zeros(b.T.shape).T, tilts), rule_for(penalty)(penalty, *problems, tilts, tol)
+    state, rule = (
+        State(np.zeros(b.T.shape).T, tilts),
+        rule_for(penalty)(penalty, *problems, tilts, tol),
+    )
 
     def stop(state: State) -> bool:
         nonlocal rounds
@@ -107,13 +110,15 @@ def _descend(penalty: Penalty, A: Array, b: Array, tol: float, answers: Answers)
         rounds += 1
         # Judging has a fixed cost, about that of a round of 80, so the first to arrive wait.
         company = np.count_nonzero(rule.arrived) >= min(0.8 * live.size, live.size / 8 + 80)
-        return company or rounds >= _MOST_ROUNDS or deadline.remaining() < 0
+        return bool(company) or rounds >= _MOST_ROUNDS or deadline.remaining() < 0
 
     while iterate(problems, rule, state, stop):
         answers.y[live], leaving = state.y, rule.arrived.copy()
         if leaving.any():
             chosen, y = live[leaving], state.y[leaving]
-            weights, y = _finished(penalty, problems.only(leaving), y, state.tilt.logs[leaving], tol)
+            weights, y = _finished(
+                penalty, problems.only(leaving), y, state.tilt.logs[leaving], tol
+            )
             targets, objective = b[chosen], Softmax(A.shape[2])
             stated = Form(DenseBatch(A[chosen]), targets, targets, tuple(penalty.blocks), objective)
             passed = answers.certified[chosen] = certify(stated, weights, y, tol).ok
@@ -162,7 +167,9 @@ def _finished(
     if penalty.cap is not None and penalty.ridge is None:
         # A row with all its entries on one side of its target is missed by any weights, so its
         # multiplier ends at the cap.
-        side = (rows.A > rows.b[..., None]).any(axis=2) * 1.0 - (rows.A < rows.b[..., None]).any(axis=2)
+        side = (rows.A > rows.b[..., None]).any(axis=2) * 1.0 - (rows.A < rows.b[..., None]).any(
+            axis=2
+        )
         y = np.where((side != 0) & (side * y < (1 - tol / 8) * penalty.cap), side * penalty.cap, y)
     exponents = np.vecmat(-y, rows.A)
     # With a large y, rounding in A'y alone would move the moments by more than tol. Within

@@ -275,7 +275,9 @@ class _Curved(Rule):
         normal, wanted = _signed_power(at, d - 1), miss * reach / dual
         chord = _signed_power(wanted, p - 1) - at
         tangent = (d - 1) * np.abs(at) ** (d - 2)
-        metric = np.where(np.abs(chord) > _SHORTEST_CHORD * np.abs(at), (wanted - normal) / chord, tangent)
+        metric = np.where(
+            np.abs(chord) > _SHORTEST_CHORD * np.abs(at), (wanted - normal) / chord, tangent
+        )
         metric = dual * np.clip(metric, _FLOOR, 1 / _FLOOR) / reach**2
         inverse = hessian.inverse(metric + LEAST_DAMPING * _metric(hessian, miss))
 

@@ -13,8 +13,8 @@ from ..._base import deadline
 from ..._base.inputs import Array
 from ..._base.threads import serial_blas
 from ..._base.watch import Watch
-from ..._model.distortions import Norm
 from ..._model.blocks import Block
+from ..._model.distortions import Norm
 from ..._model.form import Form
 from ..._results.multipliers import misses
 from ..._results.solution import Solution

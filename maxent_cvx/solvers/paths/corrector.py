@@ -71,10 +71,14 @@ class _Chord:
 
     def propose(self, state: State) -> Step:
         value, moments, _ = state.tilt
-        step = steps(self.form, self.block, self.sigmas, self.hessians, state.y, np.nan_to_num(moments))
+        step = steps(
+            self.form, self.block, self.sigmas, self.hessians, state.y, np.nan_to_num(moments)
+        )
         gain = np.abs(np.vecdot(step.direction, step.fall))
         usable = np.isfinite(value + moments.sum(axis=1)) & step.solved
-        return Step(step.direction, gain, np.where(usable, np.sqrt(gain), np.inf), np.ones(len(gain)))
+        return Step(
+            step.direction, gain, np.where(usable, np.sqrt(gain), np.inf), np.ones(len(gain))
+        )
 
     def taken(self, before: State, length: Array, after: State) -> None:
         for i in np.flatnonzero(before.step.error > _SLOWEST_RATE * self.previous):

@@ -9,10 +9,10 @@ import cvxpy as cp
 import numpy as np
 
 from ..._base.inputs import Array
+from ..._model.blocks import Block
 from ..._model.cones import solve_tightly
 from ..._model.custom.norm import CustomNorm
 from ..._model.distortions import QUIET_DENOMINATOR, Norm
-from ..._model.blocks import Block
 from ..._model.objectives.base import Leeway
 from ..._model.projections import dual_exponent
 from ..._results.multipliers import Dependence, misses, sides

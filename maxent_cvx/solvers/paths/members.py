@@ -21,7 +21,9 @@ def can_batch(form: Form, block: Block) -> bool:
     return penalty.batches and not (penalty.couplings and form.lo is not form.hi)
 
 
-def steps(form: Form, block: Block, sigmas: Array, hessian: Array, y: Array, moments: Array) -> Minimiser:
+def steps(
+    form: Form, block: Block, sigmas: Array, hessian: Array, y: Array, moments: Array
+) -> Minimiser:
     """Newton's step for each sigma, from its y, given the moments there."""
     together = Penalty.of(form.with_sigma(block, sigmas[:, None]))
     direction, fall, _, solved = minimise_model(together, hessian, y, *form.room(moments))
@@ -31,7 +33,9 @@ def steps(form: Form, block: Block, sigmas: Array, hessian: Array, y: Array, mom
     for i in np.flatnonzero(~solved & np.isfinite(direction).all(axis=1)):
         penalty = Penalty.of(form.with_sigma(block, sigmas[i]))
         lead = y[i - 1] + direction[i - 1] - y[i] if i else 0 * y[i]
-        alone = minimise_model(penalty, hessian[i], y[i] + lead, *form.room(moments[i] - hessian[i] @ lead))
+        alone = minimise_model(
+            penalty, hessian[i], y[i] + lead, *form.room(moments[i] - hessian[i] @ lead)
+        )
         direction[i], solved[i] = lead + alone.direction, alone.solved
         fall[i] = hessian[i] @ direction[i]
     return Minimiser(direction, fall, solved=solved)

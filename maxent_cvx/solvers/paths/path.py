@@ -13,12 +13,12 @@ import numpy as np
 from ..._base.inputs import Array, as_floats, frozen
 from ..._base.tables import Summarised, Table
 from ..._base.watch import Watch
-from ..._model.distortions import Norm
 from ..._model.blocks import Block, outside
+from ..._model.distortions import Norm
 from ..._model.form import Form
-from ...errors import NoThresholdError
 from ..._results.multipliers import misses
 from ..._results.solution import Solution
+from ...errors import NoThresholdError
 from .continuation import Solve, follow
 from .threshold import exact_threshold, norm_of
 

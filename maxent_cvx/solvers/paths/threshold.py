@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ..._base.inputs import Array
-from ..._model.distortions import Huber, Norm, Squared
 from ..._model.blocks import Block, rows_of
+from ..._model.distortions import Huber, Norm, Squared
 from ..._model.form import Form
 from ..._results import multipliers
-from ..._verify.verdict import Verdict
 from ..._verify.certificate import DEFAULT_TOL
+from ..._verify.verdict import Verdict
 from ...errors import InfeasibleError, NoThresholdError
 from .. import driver
 

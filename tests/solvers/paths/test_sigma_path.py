@@ -9,7 +9,7 @@ from scipy import sparse
 from scipy.special import expit, softmax
 
 import maxent_cvx as mx
-from maxent_cvx.solvers import dual
+from maxent_cvx.solvers import driver
 
 WISH = (mx.mean([0, 1]) == 0.1).soft(mx.Norm(1))
 COIN = mx.Problem().subject_to(wish=WISH)
@@ -104,8 +104,8 @@ def test_other_blocks_keep_their_own_terms(base):
 @pytest.mark.parametrize("stored", [np.float32, sparse.csc_array])
 def test_large_problems_need_few_single_solves(stored, monkeypatch):
     A, b, _ = planted(100_000)
-    calls, solve = [], dual.solve
-    monkeypatch.setattr(dual, "solve", lambda *given: calls.append(1) or solve(*given))
+    calls, solve = [], driver.solve
+    monkeypatch.setattr(driver, "solve", lambda *given: calls.append(1) or solve(*given))
     rows = stored(A)
     assert_matches_single_solves(
         lambda sigma: mx.Problem.from_arrays(rows, b, None, "==", mx.Norm(2), sigma),
