@@ -8,6 +8,7 @@ import numpy as np
 
 from .._base.inputs import Array
 from .._base.threads import product
+from .sweep import LARGEST_TEMPORARY, SHORTEST_RUN
 
 
 class Measures(NamedTuple):
@@ -48,6 +49,19 @@ def deviations(
         offsets = offset[block.indices]
         stored = type(block)((abs(block.data - offsets) - abs(offsets), *pattern), block.shape)
         return block @ w, np.maximum(stored @ sizes + abs(offset) * sizes.sum(), 0)
+    if block.size > LARGEST_TEMPORARY and (n := block.shape[-1]) > SHORTEST_RUN:
+        first, second = (
+            deviations(
+                block[..., half],
+                w[..., half],
+                scores if scores is None else scores[..., half],
+                y=y,
+                centre=centre,
+                mean=mean,
+            )
+            for half in (np.s_[: n // 2], np.s_[n // 2 :])
+        )
+        return added(first, second)
     block = block - centre[..., None]
     if scores is not None:
         scores[:] = np.vecmat(y, block) if y.ndim > 1 else np.dot(y, block)

@@ -249,7 +249,9 @@ def secant_update(hessian: Array, step: Array, change: Array) -> Array:
     measured, modelled = step @ change, step @ expected
     if not 0 < modelled / _MOST_SECANT_CHANGE < measured < _MOST_SECANT_CHANGE * modelled:
         return hessian
-    return hessian + np.outer(change / measured, change) - np.outer(expected / modelled, expected)
+    return (
+        hessian + (change / measured)[:, None] * change - (expected / modelled)[:, None] * expected
+    )
 
 
 @cache

@@ -41,8 +41,8 @@ NONE, DIAGONAL, FULL = 0, 1, 2
 # Stands in for the shift of a block that the prior leaves empty.
 _LOWEST = -1e300
 # Larger temporaries are given back to the system and faulted in again; shorter rows are slow.
-_LARGEST_TEMPORARY = 2**16
-_SHORTEST_RUN = 4096
+LARGEST_TEMPORARY = 2**16
+SHORTEST_RUN = 4096
 # The weights of one tile of outcomes, for every member of a batch, fit in a 512 kB cache.
 _TILE_ENTRIES, _SHORTEST_TILE = 2**16, 512
 
@@ -152,7 +152,7 @@ def _moments(block: Any, weights: Array, order: int) -> tuple[Any, Array, Any]:
 def _scatter(block: Array, roots: Array) -> Array:
     """``A diag(roots**2) A'``. A product with its own transpose takes BLAS half the work."""
     m, n = block.shape[-2:]
-    if n > 2 * _SHORTEST_RUN and m * n > _LARGEST_TEMPORARY:
+    if n > 2 * SHORTEST_RUN and m * n > LARGEST_TEMPORARY:
         first, rest = np.s_[..., : n // 2], np.s_[..., n // 2 :]
         return _scatter(block[first], roots[first]) + _scatter(block[rest], roots[rest])
     rooted = block * roots

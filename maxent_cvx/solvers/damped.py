@@ -35,6 +35,9 @@ _DAMPED_SHARE, _NEAR_LEAST = 0.1, 1e3
 _OWN_CURVATURE = 1e-6 / LEAST_DAMPING
 # A step may raise the Bregman distance by at most this many nats beyond as many times the model's.
 _MOST_ALLOWANCE = 10.0
+# On skewed rows, a first step with a decrement in this range passes the line search but collapses
+# the weights, so it is cut to the last figure. Found by trial; it saves a quarter on LaLonde.
+_OVERSHOOTS, _FIRST_DECREMENT = (2, 8), 1.5
 # Past this ratio of squared mean to variance, a row is centred again to save three digits. Each
 # centring gains about eight, so this many cover the range of a float.
 _OFF_CENTRE, _MOST_CENTRINGS = 400.0, 20
@@ -172,8 +175,10 @@ class Damped:
         self._reuse = self._plan_reuse(decrement, fresh) and smooth
         # What a far soft target gains must not pay for a step that collapses the weights.
         allowance = min(expected + gain, _MOST_ALLOWANCE * (mass + abs(expected - damped)))
+        overshoots = self.last is None and _OVERSHOOTS[0] < decrement < _OVERSHOOTS[1]
+        length = _FIRST_DECREMENT / decrement if overshoots else 1.0
         return DampedStep(
-            direction, allowance, decrement, residual=residual, singular=singular,
+            direction, allowance, decrement, length, residual=residual, singular=singular,
             solved=bool(solved), conclusive=bool(solved and light),
         )  # fmt: skip
 

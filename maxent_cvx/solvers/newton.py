@@ -103,17 +103,20 @@ def _line_search(dual: Dual, state: State) -> tuple[Any, State] | None:
     """Backtrack until Armijo's condition holds: the step length, and where it leads."""
     direction, allowance, length = state.step.direction, state.step.allowance, state.step.length
     batch, slope = direction.ndim > 1, np.vecdot(state.tilt.moments, direction)
-    move = (length[:, None] if batch else length) * direction
+    move = (
+        length[:, None] * direction if batch else direction if length == 1 else length * direction
+    )
     tilt, rise = dual.along(state, move, None)
     for _ in range(_MOST_TRIALS):
         bregman = rise + length * slope
         excess = bregman - length * (1 - _SUFFICIENT_DECREASE) * allowance
-        failing = ~(excess <= dual.rounding(state, slope, excess))
+        holds = excess <= dual.rounding(state, slope, excess)
         # A member whose step is not finite is lost, and must not hold up the others.
-        if not (np.any(failing := failing & np.isfinite(slope + allowance)) if batch else failing):
+        if np.all(holds := holds | ~np.isfinite(slope + allowance)) if batch else holds:
             return length, State(state.y + move, tilt)
         # The tangents at the two ends cross about where the outcomes that took over the trial
         # first gain weight, however far the step overshot.
+        failing = ~holds
         crossing = 1 - bregman / length / (slope - np.vecdot(tilt.moments, direction))
         cut = np.clip(_SHORT_OF_CROSSING * crossing, _DEEPEST_CUT, _LEAST_CUT)
         length = length * np.where(failing, np.where(crossing > 0, cut, _PLAIN_CUT), 1)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -34,6 +35,8 @@ _AT_BOUND = 1e-7
 _SAME_RATIO = 1e-12
 # The distances to a bound's kink that are searched, and the halvings that reach float64's digits.
 _KINK_RANGE, _HALVINGS = 1e12, 60
+# Up to here exp(-zeta) can multiply the weights: any that underflowed would stay below 1e-200.
+_SMALL_ZETA = 200
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,11 +92,13 @@ class Separable(Objective):
 
     # Each outcome's share of the problem. A prior of zero has bounds of zero.
 
-    def _unclipped(self, s: Array) -> Array:
-        return np.where(self.prior > 0, self.prior * self.divergence.ratio(s), 0.0)
+    def _unclipped(self, s: Array) -> Callable[[float], Array]:
+        """The weights at ``s - zeta``, as a function of zeta."""
+        q, ratio = self.prior, self.divergence.ratio
+        return lambda zeta: np.where(q > 0, q * ratio(s - zeta), 0.0)
 
-    def _slopes(self, s: Array, weights: Array) -> Array:
-        return self.prior * self.divergence.curvature(s)
+    def _slopes(self, s: Array, zeta: float, weights: Array, free: Mask) -> Array:
+        return np.where(free, self.prior * self.divergence.curvature(s - zeta), 0.0)
 
     def _ratios(self, weights: Array) -> Array:
         ratios = np.divide(weights, self.prior, out=np.ones(self.k), where=self.prior > 0)
@@ -109,36 +114,32 @@ class Separable(Objective):
     def _cost(self, w: cp.Expression, kept: Any, scale: float | None) -> cp.Expression:
         return self.divergence.expression(w, self.prior[kept] * (scale or 1))
 
-    def _weights(self, s: Array) -> tuple[Array, Array]:
-        """The weights, and the rates at which they rise with s."""
-        unclipped = self._unclipped(s)
-        weights = np.minimum(np.maximum(unclipped, self.lower), self.upper)
-        free = (unclipped == weights) & self.region.movable
-        return weights, np.where(free, self._slopes(s, weights), 0.0)
+    def _normalised(self, s: Array) -> tuple[float, Array, Array]:
+        """The zeta that gives the right total, the weights, and the rates at which they rise.
 
-    def _normalised(self, s: Array, zeta: float) -> tuple[float, Array, Array]:
-        """The zeta that gives the right total, searched for from this one, and `_weights`."""
-        if not self.fixed_mass:
-            return 0.0, *self._weights(s)
-        found: list[Array] = []
+        That zeta is taken from s, in place.
+        """
+        s -= (shift := self._first_zeta(s) if self.fixed_mass else 0.0)
+        unclipped_at, weights, rates = self._unclipped(s), np.empty(self.k), s
 
         def surplus(zeta: float) -> tuple[float, float]:
-            found[:] = self._weights(s - zeta)
-            excess, rate = found[0].sum() - 1, found[1].sum()
+            nonlocal rates
+            unclipped = unclipped_at(zeta)
+            np.minimum(np.maximum(unclipped, self.lower, out=weights), self.upper, out=weights)
+            rates = self._slopes(s, zeta, weights, (unclipped == weights) & self.region.movable)
+            excess, rate = self.fixed_mass and weights.sum() - 1, rates.sum()
             # Newton's step on the log of the free mass, which is exact for the exponential form.
             if abs(step := excess / rate) < 1 and math.isfinite(rate):
                 return excess, -math.log1p(-step)
             return excess, (step if 0 < rate < math.inf else math.nan)
 
-        return falling_root(surplus, zeta), found[0], found[1]
+        s -= (zeta := falling_root(surplus, 0.0))
+        return shift + zeta, weights, rates
 
     def tilt(self, A: Operator, y: Array, order: int) -> Tilt:
-        s = A.rmatvec(-y)
-        shift = self._first_zeta(s) if self.fixed_mass else 0.0
-        s -= shift
-        zeta, weights, rates = self._normalised(s, 0.0)
+        zeta, weights, rates = self._normalised(s := A.rmatvec(-y))
         # With the total's own term, rounding in the total barely moves the value.
-        value = shift + zeta + float((s - zeta) @ weights) - self._value(weights)
+        value = zeta + float(s @ weights) - self._value(weights)
         return weighted_tilt(self, A, order, value, weights, rates)
 
     def model(self, w: cp.Expression, scale: float | None) -> tuple[cp.Expression, list[Any]]:
@@ -170,8 +171,7 @@ class Separable(Objective):
 
     def rebuilt(self, scores: Array, weights: Array, mean_score: Any) -> Rebuilt:
         s, weights = -np.asarray(scores), np.asarray(weights)
-        zeta, form, rates = self._normalised(s, self._first_zeta(s))
-        s -= zeta
+        zeta, form, rates = self._normalised(s)
         value = self._value(weights)
         gap = abs(value - self._value(form) - s @ (weights - form)) + self._fenchel_gap(
             s, rates > 0
@@ -202,14 +202,14 @@ class Separable(Objective):
         return lowest & (self.lower > -np.inf), highest & (self.upper < np.inf)
 
     def rates(self, scores: Array, weights: Array, tol: float) -> Array:
-        return np.where(np.logical_or(*self._at_bounds(weights)), 0, self._slopes(-scores, weights))
+        return self._slopes(-scores, 0.0, weights, ~np.logical_or(*self._at_bounds(weights)))
 
     def leeway(self, scores: Array, weights: Array, tol: float) -> Leeway:
         lowest, highest = self._at_bounds(weights)
         near, far = np.full(self.k, 1 / _KINK_RANGE), np.full(self.k, _KINK_RANGE)
         for _ in range(_HALVINGS if (lowest ^ highest).any() else 0):
             middle = np.sqrt(near * far)
-            moved = self._unclipped(np.where(lowest, middle, -middle) - scores)
+            moved = self._unclipped(np.where(lowest, middle, -middle) - scores)(0.0)
             held = np.where(lowest, moved <= self.lower, moved >= self.upper)
             near, far = np.where(held, middle, near), np.where(held, far, middle)
         free = ~self.region.movable
@@ -264,19 +264,27 @@ class Exponential(Separable):
     def _finite_log_prior(self) -> Array:
         return np.where(self.log_prior > -np.inf, self.log_prior, 0.0)
 
-    def _unclipped(self, s: Array) -> Array:
-        return np.exp(self.log_prior + s)
+    def _unclipped(self, s: Array) -> Callable[[float], Array]:
+        logs = self.log_prior + s
+        known = np.exp(logs)
+        return lambda zeta: (
+            known * math.exp(-zeta) if abs(zeta) < _SMALL_ZETA else np.exp(logs - zeta)
+        )
 
-    def _slopes(self, s: Array, weights: Array) -> Array:
-        return weights
+    def _slopes(self, s: Array, zeta: float, weights: Array, free: Mask) -> Array:
+        return weights * free
 
     def _value(self, weights: Array) -> float:
-        logs = np.log(np.maximum(weights, LEAST_FLOAT)) - self._finite_log_prior
+        logs = np.log(logs := np.maximum(weights, LEAST_FLOAT), out=logs)
+        logs -= self._finite_log_prior
         return float(weights @ logs - weights.sum() + self.prior.sum())
 
     def _first_zeta(self, s: Array) -> float:
-        logs = np.where(self.upper > 0, self.log_prior + s, -np.inf)
-        return float((peak := logs.max()) + np.log(np.exp(logs - peak).sum()))
+        logs = self.log_prior + s
+        if self.support is not None:
+            logs = logs[self.support]
+        logs -= (peak := logs.max())
+        return float(peak + np.log(np.exp(logs, out=logs).sum()))
 
     def _cost(self, w: cp.Expression, kept: Any, scale: float | None) -> cp.Expression:
         import cvxpy as cp
@@ -312,4 +320,4 @@ def in_weights(ratio_bounds: tuple[Any, Any], log_prior: Array) -> tuple[Array, 
     q, allowed = np.exp(log_prior), log_prior > -np.inf
     with np.errstate(invalid="ignore"):
         low, high = (np.where(np.isinf(end), end, end * q) for end in ratio_bounds)
-    return np.where(allowed, low, 0.0), np.where(allowed, high, 0.0)
+    return (low, high) if allowed.all() else (np.where(allowed, low, 0), np.where(allowed, high, 0))
