@@ -26,6 +26,7 @@ nav:
   - The core:
       - modelling.md
       - distortions.md
+      - divergences.md
       - certificates.md
       - sigma.md
       - cvxpy.md
