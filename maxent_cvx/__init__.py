@@ -8,6 +8,7 @@ from ._model.constraints import Constraint
 from ._model.distortions import Custom, Distortion, Huber, Norm, Squared
 from ._model.divergences import KL, ChiSquared, CressieRead, Divergence, Logit
 from ._model.moments import Moment, mean, probability, total
+from ._results.batch import Batch
 from ._results.penalties import RowSets
 from ._results.sensitivity import Sensitivity
 from ._results.solution import Solution, Status
@@ -29,6 +30,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "KL",
+    "Batch",
     "Certificate",
     "ChiSquared",
     "Constraint",

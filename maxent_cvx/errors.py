@@ -14,7 +14,8 @@ class InfeasibleError(Exception):
     Attributes
     ----------
     ray : ndarray of shape (m,)
-        The proof, signed like ``y``: ``ray @ (A @ w - b) > 0`` for every allowed ``w``.
+        The proof, signed like ``y``: ``ray @ (A @ w - b) > 0`` for every allowed ``w``. It is
+        None where a front end found the fault by other means.
     constraints : tuple of str
         Names that clash. Drop any one of them and the rest of this set can be met.
     rows : tuple of (str, int)

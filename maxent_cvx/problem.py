@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Mapping, Sequence
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from ._base import deadline
 from ._base.borrowed import borrow
 from ._base.inputs import Array, as_floats, as_real, as_table, frozen, is_function, positive_number
 from ._base.labels import (
@@ -25,16 +26,18 @@ from ._model.builder import Builder
 from ._model.constraints import Constraint, Resolution, View
 from ._model.distortions import Distortion
 from ._model.divergences import Divergence, checked_divergence
+from ._model.family import stated_family
 from ._model.form import Form, standard_form
 from ._model.moments import Moment
 from ._model.objectives.base import Objective
 from ._model.objectives.reverse import Reversed
 from ._model.user_constraints import StatedFunction, snapshot
+from ._results.batch import Batch
 from ._results.solution import Solution
 from ._verify.certificate import DEFAULT_TOL, UNPOLISHED_TOL, Certificate
 from .solvers import driver
 from .solvers.audit import audit
-from .solvers.paths.continuation import Solve
+from .solvers.many import Solve, solve_many
 from .solvers.paths.path import Path, checked_sigmas, traced
 from .solvers.paths.threshold import exact_threshold
 
@@ -55,7 +58,8 @@ class BaseProblem(Builder):
         self._k, self._index = k, index
 
     @abstractmethod
-    def _objective(self, k: int) -> Objective: ...
+    def _objective(self, k: int, log_prior: Array | None = None) -> Objective:
+        """The objective for k outcomes, with the problem's own prior unless another is given."""
 
     def solve(
         self,
@@ -100,6 +104,69 @@ class BaseProblem(Builder):
             form = self.form
             y = None if start is None else _multipliers(form, start, "start")
             return self._route(form, solver, tol, polish, options, watch)(form, y)
+
+    def solve_many(
+        self,
+        targets: Mapping[str, Any] | None = None,
+        priors: Any = None,
+        *,
+        errors: str = "raise",
+        solver: str = "auto",
+        tol: float | None = None,
+        start: Any = None,
+        time_limit: float | None = None,
+        progress: bool = False,
+        **options: Any,
+    ) -> Batch:
+        """Solve many variants of this problem, which share its rows, and certify each.
+
+        Parameters
+        ----------
+        targets : dict, optional
+            By constraint name, a table with one row for each problem and one column for each of
+            the constraint's rows. For `Moment.between`, ``{"lower": table, "upper": table}``.
+        priors : array_like of shape (n, k), optional
+            A prior, or the source of a reversed problem, for each problem.
+        errors : {"raise", "keep"}
+            Whether the first failure is raised, or each is kept in `Batch.errors`.
+        solver : str
+            As in `solve`.
+        tol : float, optional
+            As in `solve`.
+        start : Solution or array_like of shape (m,), optional
+            Multipliers for every member to start from.
+        time_limit : float, optional
+            Seconds for the whole call.
+        progress : bool
+            Whether to show a progress bar.
+        **options
+            As in `solve`.
+
+        Examples
+        --------
+        >>> import maxent_cvx as mx
+        >>> coin = mx.Problem().subject_to(heads=mx.mean([0, 1]) == 0.5)
+        >>> batch = coin.solve_many({"heads": [0.25, 0.75, 2]}, errors="keep")
+        >>> batch.weights.round(4).tolist(), list(batch.errors)
+        ([[0.75, 0.25], [0.25, 0.75], [nan, nan]], [2])
+        """
+        if errors not in ("raise", "keep"):
+            raise ValueError(f"errors must be 'raise' or 'keep', not {errors!r}.")
+        if views := [name for name, one in self._statements.items() if isinstance(one, View)]:
+            raise ValueError(
+                f"{views[0]!r} is a view, whose rows depend on the prior and the other targets, so "
+                "the problems would not share them. State its rows with mean(), or use a loop."
+            )
+        with deadline.limit(deadline.checked_seconds(time_limit)):
+            form = self.form
+            objective_of = partial(self._objective, form.A.k)
+            family = stated_family(form, self._statements, targets, priors, objective_of)
+            y = None if start is None else _multipliers(form, start, "start")
+            route = self._route(form, solver, tol, options.pop("polish", True), options, None)
+            plain = solver.upper() in ("AUTO", "NEWTON") and not options
+            bound = _tolerance(form, tol, polished=True) if plain else None
+            with Watch(None, progress, family.size, "problem") as watch:
+                return solve_many(family, route, bound, y, watch, keep=errors == "keep")
 
     def exact_threshold(self, block: str | None = None) -> float:
         """The least sigma at which a constraint's distortion is zero: Theorem 4.3, made sharp.
@@ -446,11 +513,11 @@ class Problem(BaseProblem):
         """The measure of distance from the prior."""
         return self._divergence
 
-    def _objective(self, k: int) -> Objective:
+    def _objective(self, k: int, log_prior: Array | None = None) -> Objective:
         return priors.objective(
             self._divergence,
             k,
-            self._log_prior,
+            self._log_prior if log_prior is None else log_prior,
             self._ratio_bounds,
             self._weight_bounds,
             fixed_mass=self._fixed_mass,
@@ -493,7 +560,9 @@ class ReverseProblem(BaseProblem):
         """As `Problem.from_arrays`, with a source in place of the prior."""
         return cls(source)._with_arrays(A, b, sense, distortion, sigma)
 
-    def _objective(self, k: int) -> Objective:
+    def _objective(self, k: int, log_prior: Array | None = None) -> Objective:
+        if log_prior is not None:
+            return Reversed(k, np.exp(log_prior))
         return Reversed(k, np.full(k, 1 / k) if self._source is None else self._source)
 
 

@@ -47,10 +47,6 @@ class Dense(Operator):
         whole = self._parts[0]
         return np.asarray(whole - self.centre[:, None] if self.centre.any() else whole)
 
-    @property
-    def batch_size(self) -> int:
-        return max(BLOCK_ENTRIES // self.entries, 1) if self._small else 1
-
     def scaled(self, factors: Array) -> Operator:
         return self._mapped(np.diag(factors))
 
@@ -121,6 +117,9 @@ class DenseBatch(Dense):
     def __init__(self, matrices: Array) -> None:
         super().__init__([matrices[0]])
         self._small, self._centred = True, matrices
+
+    def _common(self, mean: Array) -> Array:
+        return mean
 
 
 def _joined(parts: Sequence[Any]) -> Array:

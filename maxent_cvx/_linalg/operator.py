@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -38,7 +38,7 @@ class Operator(ABC):
     in_memory : bool
         Whether vectors over the outcomes are NumPy arrays, and not lazy ones.
     shares_sweeps : bool
-        Whether `softmax_many` is faster than one `softmax` after another.
+        Whether `softmax_many`, `exponents` and `measure` take a batch.
     """
 
     rounding = ROUNDING
@@ -54,11 +54,6 @@ class Operator(ABC):
     def entries(self) -> int:
         """The number of entries that one sweep reads."""
         return int(self.m * self.k)
-
-    @property
-    def batch_size(self) -> int:
-        """How many answers `measure` can take at once."""
-        return 1
 
     def centred(self, centre: Array) -> Self:
         """The same rows less ``centre``, which replaces any earlier centre."""
@@ -139,14 +134,16 @@ class Operator(ABC):
         return sums, normalised
 
     def softmax_many(
-        self, log_prior: Array | None, y: Array, shift: Array, outs: Sequence[Array] = ()
-    ) -> tuple[Array, Array]:
-        """For each row of y, the mass and the mean of ``exp(log_prior - A'y - shift)``.
-
-        Those weights are left in ``outs``. The sweep runs in the precision of y.
-        """
-        sums = self._reduce(sweep.tilted_many, np.add, log_prior, *outs, y=y, shift=shift)
-        return sums[:, 0], sums[:, 1:] / sums[:, :1]
+        self, log_prior: Array | None, y: Array, shift: Array, whitening: Any = None
+    ) -> tuple[Array, Array, Array]:
+        """For each row of y, the mass, the mean and any second moments: see `sweep.tilted_many`."""
+        settings = {"y": y, "shift": shift, "whitening": whitening}
+        sums, m = self._reduce(sweep.tilted_many, np.add, log_prior, **settings), y.shape[1]
+        first, second = np.triu_indices(m if whitening else 0)
+        places = np.empty((m * bool(whitening),) * 2, dtype=np.intp)
+        places[first, second] = places[second, first] = m + np.arange(first.size)
+        means = sums[:, 1:] / sums[:, :1]
+        return sums[:, 0], means[:, :m], means[:, places]
 
     def scatter_times(self, weights: Array, v: Array, mean: Array) -> Array:
         """The weighted scatter about ``mean``, times a vector or the columns of a matrix."""
@@ -179,7 +176,13 @@ class Operator(ABC):
             return np.asarray(w.sum(axis=-1)), zeros, zeros
         mass, moments = self._reduce(audit.totals, audit.added, w)
         mean = moments / mass[..., None]
-        return mass, mean, np.where(self.movable, mean, 0.0)
+        return mass, mean, np.where(self.movable, self._common(mean), 0.0)
+
+    def _common(self, mean: Array) -> Array:
+        """One centre for a whole batch, which can then be read by matrix products."""
+        if mean.ndim == 1:
+            return mean
+        return np.broadcast_to(mean[np.isfinite(mean).all(axis=1).argmax()], mean.shape)
 
     @property
     @abstractmethod
@@ -202,8 +205,8 @@ class Operator(ABC):
         return fold(work, self._spans, merge)
 
     def _vector(self, kernel: Callable[..., Array], *vectors: Any, **settings: Any) -> Array:
-        """Join a kernel's value for each outcome into a vector of length k."""
-        result = np.empty(self.k)
+        """Join a kernel's value for each outcome into a vector of length k, one for each y."""
+        result = np.empty((*np.shape(settings.get("y", ()))[:-1], self.k))
 
         def fill(block: Any, out: Array, *pieces: Any) -> None:
             out[:] = kernel(block, *pieces, **settings)

@@ -45,6 +45,8 @@ LARGEST_TEMPORARY = 2**16
 SHORTEST_RUN = 4096
 # The weights of one tile of outcomes, for every member of a batch, fit in a 512 kB cache.
 _TILE_ENTRIES, _SHORTEST_TILE = 2**16, 512
+# Smaller weights count for nothing in single precision, and their products are slow subnormals.
+_LEAST_SINGLE_EXPONENT = -60.0
 
 
 def tilted(block: Any, log_prior: Any, out: Array | None, *, y: Array, order: int) -> Sums:
@@ -56,21 +58,32 @@ def tilted(block: Any, log_prior: Any, out: Array | None, *, y: Array, order: in
     return Sums(shift, *_moments(block, weights, order), (shift,))
 
 
-def tilted_many(block: Any, log_prior: Any, *outs: Array, y: Array, shift: Array) -> Array:
-    """For each row of y, the mass and then the moments of ``q * exp(-A'y - shift)``."""
-    total, width = np.zeros((len(y), len(y.T) + 1)), max(_TILE_ENTRIES // len(y), _SHORTEST_TILE)
+def tilted_many(block: Any, log_prior: Any, *, y: Array, shift: Array, whitening: Any) -> Array:
+    """For each row of y, the mass and then the moments of ``q * exp(-A'y - shift)``.
+
+    Given a ``whitening`` (basis, mean), A stands for ``basis' (A - mean)``, the products of pairs
+    of its rows follow its rows, and the sums are in single precision.
+    """
+    m, dtype = y.shape[1], np.dtype("f4" if whitening else "f8")
+    first, second = np.triu_indices(m if whitening else 0)
+    total = np.zeros((len(y), 1 + m + first.size))
+    slopes = np.column_stack([-shift, -y]).astype(dtype)
+    width = max(_TILE_ENTRIES // max(total.shape), _SHORTEST_TILE)
     for start in range(0, block.shape[1], width):
-        span = slice(start, start + width)
-        tile = block[:, span].astype(y.dtype, copy=False)
-        raw = -y @ tile
+        tile = block[:, (span := slice(start, start + width))]
+        rows = np.empty((total.shape[1], tile.shape[1]), dtype)
+        rows[0] = 1
+        if whitening:
+            rows[1 : m + 1] = whitening[0].T @ tile - (whitening[1] @ whitening[0])[:, None]
+            np.multiply(rows[1 + first], rows[1 + second], out=rows[m + 1 :])
+        else:
+            rows[1:] = tile if isinstance(tile, np.ndarray) else tile.toarray()
+        raw = slopes @ rows[: m + 1]
         if log_prior is not None:
-            raw += log_prior[span].astype(y.dtype, copy=False)
-        raw -= shift[:, None].astype(y.dtype, copy=False)
-        np.exp(raw, out=raw)
-        total[:, 0] += raw.sum(axis=1)
-        total[:, 1:] += raw @ tile.T
-        for out, row in zip(outs, raw, strict=False):
-            out[span] = row
+            raw += log_prior[..., span].astype(dtype, copy=False)
+        if whitening:
+            np.maximum(raw, _LEAST_SINGLE_EXPONENT, out=raw)
+        total += np.exp(raw, out=raw) @ rows.T
     return total
 
 

@@ -40,6 +40,8 @@ class Constraint:
     borrowed: tuple[Borrowed, ...] = ()
     # Whether the rows were given as totals, and not as means.
     total: bool = False
+    # The constant in the moment, which has been taken from the bounds.
+    offset: Array | float = 0.0
 
     __bool__ = refuse_truth_value
 
@@ -113,7 +115,7 @@ class Constraint:
                 )
         return Constraint(
             self.rows, frozen(lo), frozen(hi), self.scalar, self.labels, self.index,
-            distortion, self.sigma, self.radius, stated, self.borrowed, self.total,
+            distortion, self.sigma, self.radius, stated, self.borrowed, self.total, self.offset,
         )  # fmt: skip
 
     def _one_per_row(self, bound: Array, what: str) -> Array:

@@ -167,7 +167,7 @@ class Moment:
             lo, hi = lo - self.offset, hi - self.offset
         return Constraint(
             self.rows, lo, hi, self.scalar, self.labels, self.index,
-            borrowed=self.borrowed, total=self.total,
+            borrowed=self.borrowed, total=self.total, offset=self.offset,
         )  # fmt: skip
 
 

@@ -20,7 +20,7 @@ import maxent_cvx as mx
 from maxent_cvx._base import deadline, threads
 from maxent_cvx._linalg.operator import Operator
 from maxent_cvx.solvers import conflicts, driver
-from maxent_cvx.solvers.paths import corrector
+from maxent_cvx.solvers.lockstep import shared
 
 DIE = mx.mean(np.arange(1, 7))
 
@@ -97,7 +97,7 @@ def test_the_time_limit_ends_the_search_for_a_smaller_proof(expire_at):
 
 
 def test_the_time_limit_covers_a_whole_path(expire_at):
-    calls = expire_at(corrector, "fill")
+    calls = expire_at(shared, "solve")
     problem = mx.Problem().subject_to(m=(DIE == 4.5).soft(mx.Squared()))
     assert_runs_out(problem.path, np.geomspace(0.01, 100, 50))
     assert calls

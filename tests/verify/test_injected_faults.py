@@ -22,8 +22,7 @@ from maxent_cvx.lime import lime_weights
 from maxent_cvx.solvers import driver
 from maxent_cvx.solvers.conic import route
 from maxent_cvx.solvers.conic.formulation import Formulation
-from maxent_cvx.solvers.lockstep import batch
-from maxent_cvx.solvers.paths import corrector
+from maxent_cvx.solvers.lockstep import batch, shared
 
 FAULTS = ["permuted weights", "ignored prior", "wrong y", "skipped outcomes", "skipped constraint"]
 SHAPES = {"small": (40, 4), "blocks": (70_000, 4), "sparse": (8000, 40), "dask": (400, 4)}
@@ -140,7 +139,7 @@ def test_a_block_of_outcomes_that_every_sweep_skips(monkeypatch, storage, kind):
 
 
 @each_fault
-@pytest.mark.parametrize("where", ["corrector", "newton"])
+@pytest.mark.parametrize("where", ["lockstep", "newton"])
 def test_a_fault_along_a_path(inject, where, fault):
     X, prior, _, w = planted("small")
     b, sigmas = w @ X, np.geomspace(0.5, 2, 12)
@@ -148,11 +147,13 @@ def test_a_fault_along_a_path(inject, where, fault):
         first=(mx.mean(X[:, :-1]) == b[:-1]).soft(mx.Squared()), last=mx.mean(X[:, -1]) == b[-1]
     )
 
-    def tilts(original, objective, A, y, guess, outs=()):
-        found = original(misread(objective, fault), A, y + 0.01 * (fault == "wrong y"), guess, outs)
-        for out in outs if fault == "permuted weights" else ():
-            out[:] = out[::-1]
-        return found
+    def tilts(original, objective, A, y, *rest):
+        return original(misread(objective, fault), A, y + 0.01 * (fault == "wrong y"), *rest)
+
+    def skip_last_row(original, run, state):
+        run.form = without_last_row(run.form)
+        run.penalty = Penalty.of(run.form)
+        return original(run, state)
 
     if where == "newton":
         break_newton(inject, fault)
@@ -160,7 +161,9 @@ def test_a_fault_along_a_path(inject, where, fault):
             problem.path(sigmas, max_iter=8)
         return
     if fault == "skipped constraint":
-        inject(corrector, "steps", lambda steps, form, *rest: steps(without_last_row(form), *rest))
+        inject(shared._Run, "propose", skip_last_row)
+    elif fault == "permuted weights":
+        inject(Softmax, "weights", lambda original, *given: original(*given)[:, ::-1])
     else:
         inject(Softmax, "tilts", tilts)
 

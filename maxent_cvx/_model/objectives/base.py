@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -126,7 +126,7 @@ class Objective(ABC):
     is_entropy : bool
         Whether the value is a relative entropy.
     batches : bool
-        Whether `rebuilt` takes a batch of weights, and `tilts` shares its sweep.
+        Whether it has `Softmax`'s methods for a batch, and `rebuilt` takes one.
     """
 
     k: int
@@ -166,18 +166,6 @@ class Objective(ABC):
     @abstractmethod
     def model(self, w: cp.Expression, scale: float | None) -> tuple[cp.Expression, list[Any]]:
         """The CVXPY objective and bounds: the textbook's, or for ``scale * w`` on the support."""
-
-    def tilts(
-        self, A: Operator, y: Array, guess: Array, outs: Sequence[Array] = ()
-    ) -> tuple[Array, Array]:
-        """The value and the moments at each row of y, given guesses at those values.
-
-        ``outs`` are left holding the weights, each up to a factor.
-        """
-        tilts = [self.tilt(A, one, sweep.NONE) for one in y]
-        for out, tilt in zip(outs, tilts, strict=False):
-            out[:] = tilt.weights
-        return np.array([one.value for one in tilts]), np.array([one.moments for one in tilts])
 
     def sample(self, outcomes: Array) -> Objective | None:
         """The objective that a uniform sample of the outcomes stands for, if that helps."""

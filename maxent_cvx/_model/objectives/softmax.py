@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -24,7 +23,10 @@ LEAST_FLOAT = float(np.finfo(float).tiny)
 
 @dataclass(frozen=True, eq=False)
 class Softmax(Objective):
-    """``I(w; q)`` of (2), minimised by ``w = q exp(-zeta - A'y)``. No log prior means uniform."""
+    """``I(w; q)`` of (2), minimised by ``w = q exp(-zeta - A'y)``.
+
+    No log prior means a uniform one. In a batch, it may have a row for each member.
+    """
 
     k: int
     log_prior: Array | None = None
@@ -68,10 +70,19 @@ class Softmax(Objective):
         return tilt
 
     def tilts(
-        self, A: Operator, y: Array, guess: Array, outs: Sequence[Array] = ()
-    ) -> tuple[Array, Array]:
-        masses, moments = A.softmax_many(self.log_prior, y, guess + self._log_total, outs)
-        return guess + np.log(masses), moments
+        self, A: Operator, y: Array, guess: Array, whitening: Any = None
+    ) -> tuple[Array, Array, Array]:
+        """For each row of y and a guess at its value: the value, and as `Operator.softmax_many`."""
+        masses, *moments = A.softmax_many(self.log_prior, y, guess + self._log_total, whitening)
+        return guess + np.log(masses), moments[0], moments[1]
+
+    def weights(self, A: Operator, y: Array, guess: Array) -> Array:
+        """The weights at each row of y."""
+        raw = A.exponents(self.log_prior, y)
+        raw -= (guess + self._log_total)[:, None]
+        raw = np.exp(raw, out=raw)
+        raw *= 1 / raw.sum(axis=1, keepdims=True)
+        return raw
 
     def model(self, w: cp.Expression, scale: float | None) -> tuple[cp.Expression, list[Any]]:
         import cvxpy as cp
@@ -109,7 +120,7 @@ class Softmax(Objective):
     def _value(self, weights: Array, work: Array) -> Any:
         logs = np.maximum(weights, LEAST_FLOAT, out=work)
         logs = np.log(logs, out=logs)
-        logs -= self._log_q if self.support is None else np.where(self.support, self.log_q, 0)
+        logs -= self._log_q if self.support is None else np.where(self.support, self._log_q, 0)
         logs *= weights
         return np.asarray(logs.sum(axis=-1))
 

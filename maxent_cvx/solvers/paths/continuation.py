@@ -3,27 +3,27 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from contextlib import suppress
-from itertools import takewhile
+from collections.abc import Iterator
 
 import numpy as np
 
 from ..._base import deadline
 from ..._base.inputs import Array
-from ..._base.threads import serial_blas
 from ..._base.watch import Watch
 from ..._model.blocks import Block
 from ..._model.distortions import Norm
+from ..._model.family import Family
 from ..._model.form import Form
 from ..._results.multipliers import misses
-from ..._results.solution import Solution
+from ..._results.solution import Solution, solution
+from ..._verify.verdict import Verdict
+from ..._verify.verifier import certify
 from ...errors import ConvergenceError
-from . import corrector
-from .members import certified
+from ..lockstep import shared
+from ..many import Solve
 
-Solve = Callable[[Form, Array | None], Solution]
-
+# With no more points than this, warm starts are as fast as a batch.
+_FEWEST_TOGETHER = 3
 # Solved points this close, in standard deviations of A'y, can be interpolated between.
 _NEAR = 1.5
 # Past this degree, a polynomial magnifies the error in its points more than it gains.
@@ -33,14 +33,15 @@ _MOST_POINTS_EXTRAPOLATED = 7
 def follow(form: Form, block: Block, sigmas: Array, solve: Solve, watch: Watch) -> list[Solution]:
     """The solution at each of some rising sigmas."""
     solved: dict[int, Solution] = {}
+    family = Family(form, sigmas.size, sigmas=(block, sigmas))
 
-    def keep(i: int, solution: Solution) -> None:
-        solved[i] = solution
+    def keep(i: int, found: Solution) -> None:
+        solved[i] = found
         watch.advance()
 
     def solve_at(i: int, start: Array | None) -> None:
         try:
-            keep(i, solve(form.with_sigma(block, sigmas[i]), start))
+            keep(i, solve(family[i], start))
         except ConvergenceError as error:
             if start is None or deadline.remaining() < 0:
                 error.add_note(f"The path had reached sigma = {sigmas[i]:g}.")
@@ -51,9 +52,10 @@ def follow(form: Form, block: Block, sigmas: Array, solve: Solve, watch: Watch) 
     last = sigmas.size - 1
     solve_at(last, None)
     if last and solved[last].solver == "NEWTON":
-        for solution in _past_threshold(solved[last], block, sigmas[:last]):
-            keep(last := last - 1, solution)
-        if last > 3 and corrector.can_correct(solved[last].form, block, last):
+        top = solved[last]
+        for verdict in _past_threshold(top.verdict, family, block, sigmas):
+            keep(last := last - 1, solution(verdict, "NEWTON", {"iterations": 0}))
+        if last > _FEWEST_TOGETHER and shared.suits(family):
             solve_at(0, None)
             gaps = [(0, last)]
             for low, high in gaps:
@@ -62,12 +64,19 @@ def follow(form: Form, block: Block, sigmas: Array, solve: Solve, watch: Watch) 
                     share = (sigmas[middle] - sigmas[low]) / (sigmas[high] - sigmas[low])
                     solve_at(middle, (1 - share) * solved[low].y + share * solved[high].y)
                     gaps += [(low, middle), (middle, high)]
-            anchors = {i: one for i, one in solved.items() if i <= last}
+            places = sorted(solved)
+            left = np.setdiff1d(np.arange(last), places)
+            ends = np.transpose([solved[i].y for i in places])
+            y = np.transpose([np.interp(sigmas[left], sigmas[places], row) for row in ends])
+
+            def accept(members: Array, verdict: Verdict, steps: Array) -> None:
+                for j in np.flatnonzero(verdict.ok).tolist():
+                    own = verdict.member(j, family[i := int(left[members[j]])])
+                    keep(i, solution(own, "NEWTON", {"iterations": int(steps[j])}))
+
             # Whatever fails here is solved below, with safeguards.
-            with np.errstate(all="ignore"), suppress(np.linalg.LinAlgError), serial_blas():
-                if len(anchors) <= last:
-                    for i, one in corrector.fill(block, sigmas[: last + 1], anchors):
-                        keep(i, one)
+            between = Family(form, left.size, sigmas=(block, sigmas[left]))
+            shared.solve(between, y, top.verdict.tol, accept, top.verdict)
     for i in range(last):
         if i not in solved:
             known = range(i - 1, max(i - 1 - _MOST_POINTS_EXTRAPOLATED, -1), -1)
@@ -76,15 +85,14 @@ def follow(form: Form, block: Block, sigmas: Array, solve: Solve, watch: Watch) 
     return [solved[i] for i in range(sigmas.size)]
 
 
-def _past_threshold(top: Solution, block: Block, sigmas: Array) -> list[Solution]:
+def _past_threshold(top: Verdict, family: Family, block: Block, sigmas: Array) -> Iterator[Verdict]:
     """Certify a solution with zero distortion for lower sigmas, from the highest down."""
     norm = block.distortion
-    if not isinstance(norm, Norm) or misses(top.verdict)[block.rows].any():
-        return []
-    sigmas = sigmas[sigmas >= norm.dual_norm(top.y[block.rows])][::-1]
-    y = np.tile(top.y, (sigmas.size, 1))
-    found = certified(top, block, sigmas, [top.weights] * sigmas.size, y, 0)
-    return [one for one in takewhile(bool, found) if one]
+    if isinstance(norm, Norm) and not misses(top)[block.rows].any():
+        for i in np.flatnonzero(sigmas[:-1] >= norm.dual_norm(top.y[block.rows]))[::-1]:
+            if not (verdict := certify(family[i], top.weights, top.y, top.tol, top.rays)).ok:
+                return
+            yield verdict
 
 
 def _distance(first: Solution, second: Solution) -> float:

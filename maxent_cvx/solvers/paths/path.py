@@ -15,15 +15,14 @@ from ..._base.tables import Summarised, Table
 from ..._base.watch import Watch
 from ..._model.blocks import Block, outside
 from ..._model.distortions import Norm
+from ..._model.family import check_size
 from ..._model.form import Form
 from ..._results.multipliers import misses
 from ..._results.solution import Solution
 from ...errors import NoThresholdError
-from .continuation import Solve, follow
+from ..many import Solve
+from .continuation import follow
 from .threshold import exact_threshold, norm_of
-
-# Each point keeps its weights, so this is 4 GB.
-MOST_WEIGHTS = 500_000_000
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -146,12 +145,8 @@ def traced(form: Form, block: Block, sigmas: Array, solve: Solve, watch: Watch) 
             "with .soft(mx.Norm(p))."
         )
     rising, places = np.unique(sigmas, return_inverse=True)
-    if form.A.in_memory and (size := rising.size * form.A.k) > MOST_WEIGHTS:
-        raise ValueError(
-            f"A path is limited to {MOST_WEIGHTS:,} weights in all, and {rising.size:,} sigmas of "
-            f"{form.A.k:,} outcomes need {8 * size / 1e9:.3g} GB. Pass fewer sigmas, or solve "
-            "them in a loop with start= and keep only what you need."
-        )
+    if form.A.in_memory:
+        check_size(form, rising.size, "sigmas")
     solutions = follow(form, block, rising, solve, watch)
     return Path(block.name, form, tuple(solutions[place] for place in places))
 
