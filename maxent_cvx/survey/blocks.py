@@ -14,7 +14,7 @@ from .._model.constraints import Constraint
 from .._model.moments import Moment
 from ..problem import Problem
 from .cells import Positions
-from .targets import Target, quotient
+from .targets import Target, Unit, quotient
 
 # A column this many standard deviations from zero, such as a timestamp, is measured from its mean.
 _FAR_FROM_ZERO = 100
@@ -22,18 +22,28 @@ _FAR_FROM_ZERO = 100
 
 @dataclass(frozen=True, eq=False)
 class Outcomes:
-    """The cell, the base weight and any limits on weight / base weight of each outcome."""
+    """The cell, the base weight and any limits on weight / base weight of each outcome.
+
+    ``free`` is whether the weights may have any sum.
+    """
 
     cells: Positions
     base: Array
+    free: bool
     bounds: Sequence[Array] = ()
 
     def problem(self, blocks: Sequence[Stated], total: float) -> Problem:
-        """The problem of sharing ``total`` out among them."""
+        """The problem in shares of ``total``, which add up to one unless the sum is free."""
+        rows = {b.target.name: b.constraint(self, total) for b in blocks}
+        if self.free:
+            # In shares, sigma does not depend on the unit of the weights.
+            problem = Problem(
+                self.base / total, mass="free", ratio_bounds=tuple(self.bounds) or None
+            )
+            return problem.subject_to(**rows)
         # The core compares shares, so its ratios are ours over the mean ratio.
         shrink = self.base.sum() / total
         bounds = tuple(end * shrink for end in self.bounds) or None
-        rows = {b.target.name: b.constraint(self.cells, total) for b in blocks}
         return Problem(self.base, ratio_bounds=bounds).subject_to(**rows)
 
 
@@ -59,8 +69,10 @@ class Stated:
     scale: float = 1.0
 
     @classmethod
-    def at(cls, target: Target, sizes: Array, base: Array, group_of_cell: Positions) -> Stated:
-        """``base`` is the base weight of each cell."""
+    def at(
+        cls, target: Target, sizes: Array, base: Array, group_of_cell: Positions, *, free: bool
+    ) -> Stated:
+        """``base`` is the base weight of each cell, and ``free`` whether the sizes may move."""
         per_figure = target.per_figure(sizes)
         totals, slack = target.figures * per_figure, (target.tolerance or 0) * per_figure
         if target.values is None:
@@ -73,23 +85,28 @@ class Stated:
         deviations = target.values - means[level] * counted
         spread = float(np.sqrt(np.average(deviations**2, weights=base * counted)))
         largest, stated = np.abs(means).max(), cls(target, totals, slack, target)
+        if free and target.unit is Unit.MEAN:
+            # The ratio constraint sum(w (x - mean)) = 0 holds at any size.
+            centred = replace(target, values=target.values - target.figures[level] * counted)
+            stated = replace(stated, centred=centred, shift=totals)
         if spread <= 1e-13 * largest:
             return stated
-        if largest > _FAR_FROM_ZERO * spread:
+        # Centring takes a multiple of the size from a total, so the size must be known.
+        if not free and largest > _FAR_FROM_ZERO * spread:
             shift = means * (sizes.sum() if group is None else sizes[group])
             stated = replace(stated, centred=replace(target, values=deviations), shift=shift)
         return stated if target.soft is None else replace(stated, scale=1 / spread)
 
-    def constraint(self, cells: Positions, total: float) -> Constraint:
-        """Its rows, for outcomes that lie in these cells."""
-        target, k = self.centred, len(cells)
+    def constraint(self, outcomes: Outcomes, total: float) -> Constraint:
+        """Its rows over these outcomes, in shares of ``total``."""
+        target, cells, k = self.centred, outcomes.cells, len(outcomes.cells)
         m, level = len(target.levels), target.level_of_cell[cells]
         values = np.ones(k) if target.values is None else target.values[cells] * self.scale
         rows = CodedRows(level, values, m)
         labels = tuple(level[0] if len(level) == 1 else level for level in target.levels)
         if len(target.columns) > 1:
             labels = Crossed.of(labels, target.columns)
-        moment = Moment(rows, scalar=labels == ((),), labels=labels)
+        moment = Moment(rows, scalar=labels == ((),), labels=labels, total=outcomes.free)
         middle, slack = (self.totals - self.shift) * self.scale / total, self.slack / total
         constraint = moment.between(middle - slack, middle + slack)
         return constraint if target.soft is None else constraint.soft(*target.soft)

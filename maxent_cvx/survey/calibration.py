@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -130,12 +130,19 @@ def calibrate(
     factor = total / cell_base.sum() if plan.relative else 1.0
     base = np.broadcast_to(factor, len(plan.frame)) if given is None else given * factor
     cell_base = cell_base * factor
-    blocks = tuple(Stated.at(t, sizes, cell_base, plan.group_of_cell) for t in plan.targets)
+    free = plan.population.free
+    blocks = tuple(
+        Stated.at(t, sizes, cell_base, plan.group_of_cell, free=free) for t in plan.targets
+    )
+    if free:
+        conflicts.check_means_in_range(blocks, cell_base, sizes, plan.groups)
 
-    split, outcomes, limits = plan.cells, Outcomes(np.arange(len(plan.cells)), cell_base), None
+    split, limits = plan.cells, None
+    outcomes = Outcomes(np.arange(len(plan.cells)), cell_base, free)
     if plan.limits:
         limits = plan.limits.on_ratios(base, plan.frame, _group_means(plan, cell_base, sizes))
         split, outcomes = _with_limits(plan.cells, outcomes, base, limits)
+    if plan.limits and not free:
         conflicts.check_within_reach(blocks, outcomes, sizes, plan.limits)
 
     deadline.check()
@@ -146,7 +153,9 @@ def calibrate(
         solution = problem.solve(start=start, **plan.options)
     except InfeasibleError as error:
         proofs = impossible_groups(blocks, outcomes, plan.groups, total, plan.options)
-        raise conflicts.reworded(error, proofs, blocks, sizes, plan.limits, plan.groups) from None
+        raise conflicts.reworded(
+            error, proofs, blocks, sizes, plan.limits, plan.groups, free=free
+        ) from None
 
     ratios = quotient(solution.weights * total, outcomes.base)
     if outcomes.bounds:
@@ -155,6 +164,9 @@ def calibrate(
         (ratios * factor).take(split.of_row) if given is None else ratios.take(split.of_row) * base
     )
     weights = frozen(plan.limits.without_overshoot(weights, base))
+    if free:
+        base_sizes, sizes = sizes, plan.by_group(plan.cells.sums(weights))
+        conflicts.check_weight_remains(plan.targets, base_sizes, sizes, solution.forced_by)
     return Calibration(
         plan, base, cell_base, sizes, blocks, split, problem, solution, weights, limits, earlier
     )
@@ -176,5 +188,5 @@ def _with_limits(
     split = cells.split_by([end for end in limits if end.ndim])
     bounds = [end[split.example] if end.ndim else end for end in limits]
     if split is cells:
-        return cells, Outcomes(outcomes.cells, outcomes.base, bounds)
-    return split, Outcomes(cells.of_row[split.example], split.sums(base), bounds)
+        return cells, replace(outcomes, bounds=bounds)
+    return split, Outcomes(cells.of_row[split.example], split.sums(base), outcomes.free, bounds)

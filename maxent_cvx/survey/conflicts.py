@@ -76,6 +76,47 @@ def check_within_reach(
         raise ValueError(f"{remedy.strip()} Widen the bounds.")
 
 
+def check_means_in_range(
+    blocks: Sequence[Stated], base: Array, sizes: Array, groups: Target
+) -> None:
+    """Refuse a mean outside its column's range, which a free sum would meet with zero weights."""
+    for block in blocks:
+        target = block.target
+        if target.values is None or target.unit is not Unit.MEAN or not target.exact:
+            continue
+        level, counted = target.level_of_cell, base > 0
+        if target.group is not None:
+            counted &= target.group[level] == groups.level_of_cell
+        low, high = np.full((2, len(target.levels)), [[np.inf], [-np.inf]])
+        np.minimum.at(low, level[counted], target.values[counted])
+        np.maximum.at(high, level[counted], target.values[counted])
+        if (outside := (low <= high) & ((target.figures < low) | (target.figures > high))).any():
+            i = int(outside.argmax())
+            size = target.per_figure(sizes)[i]
+            raise _one_level(block, i, (low[i] * size, high[i] * size), None, sizes, Limits({}), "")
+
+
+def check_weight_remains(
+    targets: Sequence[Target], base_sizes: Array, sizes: Array, forced_by: tuple[str, ...]
+) -> None:
+    """Refuse a solution with a free sum that leaves no weight at all, or none to take a mean of."""
+    emptied = (sizes == 0) & (base_sizes > 0)
+    undefined = [
+        target.describe(i)
+        for target in targets
+        if target.unit is Unit.MEAN and target.exact and target.group is not None
+        for i in np.flatnonzero(emptied[target.group]).tolist()
+    ]
+    if undefined or not sizes.any():
+        names = forced_by or tuple(target.name for target in targets)
+        result = f"{listing(undefined, str)} undefined" if undefined else "no population"
+        message = (
+            f"The targets for {listing(names)} can be met only with weights of zero, which leaves "
+            f"{result}. Change a target, or relax it with soft=."
+        )
+        raise InfeasibleError(message, None, names)
+
+
 def reworded(
     error: InfeasibleError,
     proofs: Mapping[int, InfeasibleError],
@@ -83,6 +124,8 @@ def reworded(
     sizes: Array,
     limits: Limits,
     groups: Target,
+    *,
+    free: bool,
 ) -> InfeasibleError:
     """The core's proof of infeasibility, with a message about the user's targets.
 
@@ -91,15 +134,18 @@ def reworded(
     error = next(iter(proofs.values()), error)
     named = {block.target.name: block for block in blocks}
     rows = [(named[name], i) for name, i in error.rows]
-    remark = at_fault = ""
+    remark = at_fault = outside = ""
     if proofs:
         names = all_of([groups.levels[group] for group in proofs], level_text)
         at_fault = f" The group(s) of {groups.name!r} at fault: {names}."
-    if any(block.target.unit is Unit.TOTAL for block, _ in rows):
-        remark = f" The weights add up to {sizes.sum():.7g}, which population= can change."
-    outside = next(filter(None, (_outside_group(*row, sizes, groups) for row in rows)), "")
+    if not free:
+        if any(block.target.unit is Unit.TOTAL for block, _ in rows):
+            remark = f" The weights add up to {sizes.sum():.7g}, which population= can change."
+        outside = next(filter(None, (_outside_group(*row, sizes, groups) for row in rows)), "")
+    # The range of a ratio constraint's row is not that of its mean.
+    is_ratio = free and any(block.target.unit is Unit.MEAN for block, _ in rows)
     # The core's range for one row lets the group's size vary, so the group's own values say more.
-    if error.attainable is not None and not outside:
+    if error.attainable is not None and not outside and not is_ratio:
         (block, i), (low, high) = rows[0], np.multiply(error.attainable, sizes.sum())
         shift = np.broadcast_to(block.shift, block.totals.shape)[i]
         reach = (low + shift, high + shift)

@@ -44,7 +44,10 @@ class RakeFit(Summarised):
 
     @property
     def solution(self) -> Solution:
-        """Its solution: each cell's share of the population, the multipliers, the certificate."""
+        """Its solution: each cell's share of the population, the multipliers, the certificate.
+
+        If the weights' sum was left free, the shares are of the base weights' sum.
+        """
         return self._calibration.solution
 
     @property

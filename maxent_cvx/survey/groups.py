@@ -41,6 +41,8 @@ def impossible_groups(
         if deadline.remaining() < 0:
             break
         rows = {block: found[group] for block, found in levels.items() if len(found[group])}
+        if not rows:
+            continue
         parts = [_part(block, kept, outcomes.cells[inside]) for block, kept in rows.items()]
         try:
             _beside_the_rest(outcomes, inside).problem(parts, total).solve(**options)
@@ -74,7 +76,8 @@ def _beside_the_rest(outcomes: Outcomes, inside: Positions) -> Outcomes:
         for end, free in zip(outcomes.bounds, (0, np.inf), strict=False)
     ]
     # Any positive base weight leaves the last outcome free.
-    return Outcomes(np.arange(len(inside) + 1), np.append(base, base.sum() or 1.0), bounds)
+    base = np.append(base, base.sum() or 1.0)
+    return Outcomes(np.arange(len(base)), base, outcomes.free, bounds)
 
 
 def _part(block: Stated, kept: Positions, cells: Positions) -> Stated:

@@ -26,14 +26,16 @@ def influence(calibration: Calibration, values: Array) -> tuple[Array, float]:
     plan, weights = calibration.plan, calibration.weights
     base = np.where(weights > 0, calibration.base, 0.0)
     base /= base.sum()
-    masses, mean = plan.cells.sums(base), base @ values
+    # The intercept stands for the constraint on the weights' sum, so a free sum has none.
+    free = plan.population.free
+    masses, mean = plan.cells.sums(base), 0.0 if free else base @ values
     sums = plan.cells.sums(base * (values - mean))
     grips = [_grip(calibration, block) for block in calibration.blocks]
     coefficients = _regression(calibration, masses, sums, grips)
     fitted = _scores(calibration, coefficients)
-    intercept = mean - masses @ fitted
+    intercept = 0.0 if free else mean - masses @ fitted
     terms = weights * (values - intercept - fitted[plan.cells.of_row])
-    if plan.population.total is None or plan.population.shares is None:
+    if not free and (plan.population.total is None or plan.population.shares is None):
         terms += _from_estimated_sizes(calibration, coefficients, intercept)
     shift = _shift_to_targets(calibration, masses, sums)
     if (earlier := calibration.earlier) is None:
@@ -71,7 +73,9 @@ def _regression(
     ridge = sparse.block_diag(ridges, format="csr")
     ends = np.cumsum([len(target.levels) for target in targets])[:-1]
 
-    means = np.concatenate([target.sums(masses) for target in targets])
+    # Centring the columns takes out the intercept, if there is one.
+    centring = masses * (not calibration.plan.population.free)
+    means = np.concatenate([target.sums(centring) for target in targets])
     squares = np.concatenate(
         [t.sums(masses if t.values is None else masses * t.values) for t in targets]
     )
@@ -83,11 +87,11 @@ def _regression(
 
     def forward(x: Array) -> Array:
         scores = _scores(calibration, np.split(x * scale, ends))
-        return np.concatenate([root * (scores - masses @ scores), ridge @ (x * scale)])
+        return np.concatenate([root * (scores - centring @ scores), ridge @ (x * scale)])
 
     def backward(r: Array) -> Array:
         weighted = root * r[: len(root)]
-        weighted -= masses * weighted.sum()
+        weighted -= centring * weighted.sum()
         crossed = np.concatenate([target.sums(weighted) for target in targets])
         return np.asarray(scale * (crossed + ridge.T @ r[len(root) :]))
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from .._base.inputs import Array
+from ..tabular.categories import listing
 from .entries import number_text
 from .overlaps import reconciled
 from .rounding import adds_up_to, count_rounding, differ, half_digit
@@ -22,10 +23,14 @@ _HOW_TO_AGREE = (
 
 @dataclass(frozen=True, eq=False)
 class Population:
-    """Its total and each group's share of it. What is None follows the base weights."""
+    """Its total and each group's share of it. What is None follows the base weights.
+
+    If ``free``, no size is imposed at all, and the base weights' sizes only set the scale.
+    """
 
     total: float | None
     shares: Array | None
+    free: bool
 
     def sizes(self, base: Array) -> Array:
         """The weight that each group must have, given its base weight."""
@@ -61,7 +66,8 @@ def settled(
     for margin in stated:
         if groups > 1 and margin.values is None and margin.name == sizes.name:
             shares = _shares_from(margin, sizes, each, rescale)
-    population = Population(total, shares)
+    free = total is None and _leave_size_free(stated)
+    population = Population(total, shares, free)
 
     adjusted = [
         _adding_up(target, population, evidence, notes)
@@ -69,12 +75,25 @@ def settled(
         else target
         for target in stated
     ]
-    if groups > 1 and all(target.name != sizes.name for target in stated):
+    if groups > 1 and not free and all(target.name != sizes.name for target in stated):
         adjusted.insert(0, replace(sizes, unit=Unit.SIZE, figures=np.ones(groups)))
     # Counts of a population of 100 are percentages too, and may have been rounded as such.
     wholes = {t: t.whole or (total if total == 100 else None) for t in stated if t.values is None}
     rounding = {t.name: half_digit(t) / whole if whole else 0.0 for t, whole in wholes.items()}
     return reconciled(adjusted, rounding, notes, rescale=rescale), population, notes
+
+
+def _leave_size_free(targets: Sequence[Target]) -> bool:
+    """Totals set the weights' scale themselves. Means alone cannot, and a margin implies a size."""
+    units = {target.unit for target in targets}
+    if units - {Unit.MEAN} != {Unit.TOTAL}:
+        return False
+    if means := [t.key for t in targets if t.unit is Unit.MEAN and t.tolerance]:
+        raise ValueError(
+            f"within= on the mean of {listing(means)} needs the size of the population, which "
+            "totals leave free. Give population, or relax the mean with soft=."
+        )
+    return True
 
 
 def _shared_out(target: Target, evidence: Evidence, notes: list[str], rescale: bool) -> Target:

@@ -64,7 +64,8 @@ def rake(
         standard errors. By default every row starts from the mean weight.
     population : float or table, optional
         What the weights add up to: by default the total of the counts, or else of the base
-        weights, or else the number of rows. With ``by``, it may give each group's size.
+        weights, or else the number of rows. With ``by``, it may give each group's size. Without
+        it, ``totals`` and no margins leave the sum, and each group's, free.
     ratio_bounds : (lower, upper), optional
         Bounds on weight / base weight; without base weights, on weight / the mean weight of the
         row's group. Each end is None, a number, a column's name or a vector.

@@ -44,10 +44,16 @@ def notes(calibration: Calibration) -> Iterator[str]:
     """What was assumed, relaxed or forced."""
     plan, weights, base = calibration.plan, calibration.weights, calibration.base
     yield from plan.notes
-    if plan.population.total is None:
+    if plan.population.free:
+        each = ", in all and in each group," * (len(calibration.sizes) > 1)
+        yield (
+            f"With no margins or population given, the weights' sum{each} is left free. The base "
+            f"weights add up to {base.sum():.10g}."
+        )
+    elif plan.population.total is None:
         source = "number of rows" if plan.relative else "sum of the base weights"
         yield f"With no counts or population given, the weights add up to the {source}."
-    if plan.population.shares is None:
+    if plan.population.shares is None and not plan.population.free:
         yield "No group sizes were given, so each group keeps its share of the base weights."
     for target in plan.targets:
         if target.soft is not None:
