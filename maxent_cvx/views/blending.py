@@ -81,7 +81,7 @@ def blend(opinions: Any, confidence: Any) -> Blend:
     Parameters
     ----------
     opinions : Solution or Problem, or a sequence of them
-        All on the same prior. Problems are solved.
+        All on the same prior, with a fixed mass and no negative weights. Problems are solved.
     confidence : float, sequence of float, dict or Series
         One for each opinion, adding up to one at most. For a single Problem, labels give the
         probability that each named view holds, and views left out are certain. A view then
@@ -114,6 +114,8 @@ def blend(opinions: Any, confidence: Any) -> Blend:
             f"The confidences add up to {shares.sum():.12g}. They are shares of one mixture, so "
             "scale them to add up to 1 at most."
         )
+    for position, part in enumerate(parts, 1):
+        _check_distribution(part, position)
     solutions = tuple(part if isinstance(part, Solution) else part.solve() for part in parts)
     prior, index = solutions[0].prior, None
     weights = max(1 - shares.sum(), 0) * prior
@@ -126,6 +128,20 @@ def blend(opinions: Any, confidence: Any) -> Blend:
             )
         weights += share * np.asarray(part.weights)
     return Blend(frozen(weights), frozen(prior), solutions, tuple(shares.tolist()))
+
+
+def _check_distribution(part: Solution | BaseProblem, position: int) -> None:
+    objective = part.form.objective
+    if not objective.fixed_mass:
+        raise ValueError(
+            f"Opinion {position} has a free mass, but blend() mixes probability distributions. "
+            "State it without mass='free'."
+        )
+    if objective.region.signed:
+        raise ValueError(
+            f"Opinion {position} allows negative weights, but blend() mixes probability "
+            "distributions. Use a divergence that keeps them at zero or above."
+        )
 
 
 def _confidences(confidence: Any) -> Array:

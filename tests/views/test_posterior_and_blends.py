@@ -132,3 +132,28 @@ def test_each_named_view_holds_with_its_own_probability():
 def test_bad_blends_name_the_cause(opinions, confidence, error, text):
     with pytest.raises(error, match=text):
         mx.blend(opinions, confidence)
+
+
+@pytest.mark.parametrize(
+    ("settings", "view", "text"),
+    [
+        ({"mass": "free"}, mx.total([0, 1]) == 0.5, "has a free mass"),
+        ({"divergence": mx.ChiSquared(signed=True)}, mx.mean([0, 1]) == 0.5, "allows negative"),
+    ],
+)
+def test_only_distributions_are_blended(settings, view, text):
+    problem = mx.Problem([0.75, 0.25], **settings).subject_to(heads=view)
+    for opinion in (problem, problem.solve()):
+        with pytest.raises(ValueError, match=f"Opinion 2 {text}"):
+            mx.blend([coin(0.5), opinion], [0.5, 0.5])
+    with pytest.raises(ValueError, match=text):
+        mx.blend(problem, {"heads": 0.5})
+
+
+def test_opinions_may_minimise_other_divergences():
+    # Least squares tilts a uniform prior linearly, here to (1, 2, 3) / 6.
+    linear = mx.Problem(divergence=mx.ChiSquared()).subject_to(m=mx.mean([-1, 0, 1]) == 1 / 3)
+    mixed = mx.blend(linear, 0.5)
+    assert mixed.weights == pytest.approx([3 / 12, 4 / 12, 5 / 12])
+    entropy = np.log(1 / 2) / 6 + np.log(3 / 2) / 2
+    assert mixed.summary()["relative entropy"] == pytest.approx([entropy, 0])
