@@ -171,3 +171,19 @@ def test_light_and_heavy_clusters_are_held_out_as_by_refitting():
         roots = np.sqrt(weights * ~own)
         slopes = np.linalg.lstsq(design * roots[:, None], outcome * roots)[0]
         assert held_out[own] == pytest.approx((outcome - design @ slopes)[own], abs=1e-11)
+
+
+@pytest.mark.parametrize("n", [60, 300])
+@pytest.mark.parametrize("seed", range(4))
+def test_a_covariate_that_is_a_sum_of_others_but_for_rounding_adds_no_slope(seed, n):
+    # The rounding lies near the rank threshold, so only some samples count it as a direction.
+    rng = np.random.default_rng(seed)
+    treat = rng.random(n) < 0.4
+    a, b = rng.normal(np.outer([0.5, 0], treat))
+    data = {"treat": treat, "a": a, "b": b, "y": a - 2 * b + treat + rng.normal(size=n)}
+    exact, rounded = (
+        mx.entropy_balance(data | {"c": c}, "treat", ["a", "b", "c"], tolerance=0.05).effect("y")
+        for c in (a + b, (a + b).round(13))
+    )
+    assert np.isfinite(rounded.se)
+    assert (rounded.value, rounded.se) == pytest.approx((exact.value, exact.se))
