@@ -18,6 +18,8 @@ from .targets import Target, Unit, quotient
 
 # A column this many standard deviations from zero, such as a timestamp, is measured from its mean.
 _FAR_FROM_ZERO = 100
+# Heuristic: a spread of a few hundred roundings of its mean marks a column as constant.
+_CONSTANT_SPREAD = 1e-13
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,15 +37,12 @@ class Outcomes:
     def problem(self, blocks: Sequence[Stated], total: float) -> Problem:
         """The problem in shares of ``total``, which add up to one unless the sum is free."""
         rows = {b.target.name: b.constraint(self, total) for b in blocks}
+        # A fixed sum normalises the prior, so the core's ratios are ours over the mean ratio.
+        shrink = 1.0 if self.free else self.base.sum() / total
+        bounds = tuple(end * shrink for end in self.bounds) or None
         if self.free:
             # In shares, sigma does not depend on the unit of the weights.
-            problem = Problem(
-                self.base / total, mass="free", ratio_bounds=tuple(self.bounds) or None
-            )
-            return problem.subject_to(**rows)
-        # The core compares shares, so its ratios are ours over the mean ratio.
-        shrink = self.base.sum() / total
-        bounds = tuple(end * shrink for end in self.bounds) or None
+            return Problem(self.base / total, mass="free", ratio_bounds=bounds).subject_to(**rows)
         return Problem(self.base, ratio_bounds=bounds).subject_to(**rows)
 
 
@@ -89,7 +88,7 @@ class Stated:
             # The ratio constraint sum(w (x - mean)) = 0 holds at any size.
             centred = replace(target, values=target.values - target.figures[level] * counted)
             stated = replace(stated, centred=centred, shift=totals)
-        if spread <= 1e-13 * largest:
+        if spread <= _CONSTANT_SPREAD * largest:
             return stated
         # Centring takes a multiple of the size from a total, so the size must be known.
         if not free and largest > _FAR_FROM_ZERO * spread:

@@ -24,6 +24,7 @@ from .population import Population
 from .start import proportional_start
 from .targets import Target, quotient
 
+# Heuristic: with fewer cells, Newton's method is cheap enough from a cold start.
 _CELLS_WORTH_A_START = 5000
 
 
@@ -143,7 +144,7 @@ def calibrate(
         limits = plan.limits.on_ratios(base, plan.frame, _group_means(plan, cell_base, sizes))
         split, outcomes = _with_limits(plan.cells, outcomes, base, limits)
     if plan.limits and not free:
-        conflicts.check_within_reach(blocks, outcomes, sizes, plan.limits)
+        conflicts.check_bounds_attainable(blocks, outcomes, sizes, plan.limits)
 
     deadline.check()
     problem = outcomes.problem(blocks, total)
@@ -152,9 +153,9 @@ def calibrate(
     try:
         solution = problem.solve(start=start, **plan.options)
     except InfeasibleError as error:
-        proofs = impossible_groups(blocks, outcomes, plan.groups, total, plan.options)
+        group_errors = impossible_groups(blocks, outcomes, plan.groups, total, plan.options)
         raise conflicts.reworded(
-            error, proofs, blocks, sizes, plan.limits, plan.groups, free=free
+            error, group_errors, blocks, sizes, plan.limits, plan.groups, free=free
         ) from None
 
     ratios = quotient(solution.weights * total, outcomes.base)

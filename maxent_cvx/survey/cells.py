@@ -15,6 +15,7 @@ Positions = NDArray[np.intp]
 
 # Combinations are counted in a table while it has at most this many slots for each row.
 _SLOTS_PER_ROW = 4
+# Heuristic: enough rows to tell a continuous column from one with many ties.
 _SAMPLE = 4096
 
 

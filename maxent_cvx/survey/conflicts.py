@@ -16,6 +16,7 @@ from .overlaps import disagreement
 from .targets import Target, Unit
 from .unmatched import all_of
 
+# Heuristic: the relative error of a long float64 sum, with room to spare.
 _ROUNDING = 1e-12
 
 
@@ -44,7 +45,7 @@ def levels_without_rows(targets: Sequence[Target], base: Array, sizes: Array) ->
             )
 
 
-def check_within_reach(
+def check_bounds_attainable(
     blocks: Sequence[Stated], outcomes: Outcomes, sizes: Array, limits: Limits
 ) -> None:
     """Refuse bounds that keep a level, or the population, from its total."""
@@ -69,8 +70,8 @@ def check_within_reach(
                 i = int(short.argmax() if short.any() else over.argmax())
                 ray = np.zeros(m)
                 ray[start + i] = -1.0 if short[i] else 1.0
-                reach = (low[i], min(high[i], total))
-                raise _one_level(block, i, reach, ray, sizes, limits, remedy)
+                attainable = (low[i], min(high[i], total))
+                raise _one_level(block, i, attainable, ray, sizes, limits, remedy)
         start += len(block.totals)
     if remedy:
         raise ValueError(f"{remedy.strip()} Widen the bounds.")
@@ -119,7 +120,7 @@ def check_weight_remains(
 
 def reworded(
     error: InfeasibleError,
-    proofs: Mapping[int, InfeasibleError],
+    group_errors: Mapping[int, InfeasibleError],
     blocks: Sequence[Stated],
     sizes: Array,
     limits: Limits,
@@ -127,16 +128,16 @@ def reworded(
     *,
     free: bool,
 ) -> InfeasibleError:
-    """The core's proof of infeasibility, with a message about the user's targets.
+    """The core's certificate of infeasibility, with a message about the user's targets.
 
-    ``proofs`` holds one for each group that fails on its own. The first of them takes its place.
+    ``group_errors`` holds one for each group that fails on its own. The first takes its place.
     """
-    error = next(iter(proofs.values()), error)
+    error = next(iter(group_errors.values()), error)
     named = {block.target.name: block for block in blocks}
     rows = [(named[name], i) for name, i in error.rows]
     remark = at_fault = outside = ""
-    if proofs:
-        names = all_of([groups.levels[group] for group in proofs], level_text)
+    if group_errors:
+        names = all_of([groups.levels[group] for group in group_errors], level_text)
         at_fault = f" The group(s) of {groups.name!r} at fault: {names}."
     if not free:
         if any(block.target.unit is Unit.TOTAL for block, _ in rows):
@@ -148,12 +149,12 @@ def reworded(
     if error.attainable is not None and not outside and not is_ratio:
         (block, i), (low, high) = rows[0], np.multiply(error.attainable, sizes.sum())
         shift = np.broadcast_to(block.shift, block.totals.shape)[i]
-        reach = (low + shift, high + shift)
-        return _one_level(block, i, reach, error.ray, sizes, limits, remark + at_fault)
-    wishes = listing(rows, lambda row: _wish(row[0].target, row[1]))
+        attainable = (low + shift, high + shift)
+        return _one_level(block, i, attainable, error.ray, sizes, limits, remark + at_fault)
+    clashing = listing(rows, lambda row: _target_text(row[0].target, row[1]))
     message = disagreement([named[name].target for name in error.constraints]) or (
         f"The targets for {listing(error.constraints)} cannot be met together by these rows"
-        f"{f' within {limits}' * bool(limits)}. These clash: {wishes}.{outside or remark}"
+        f"{f' within {limits}' * bool(limits)}. These clash: {clashing}.{outside or remark}"
         f"{at_fault} {_remedy(limits)}"
     )
     return InfeasibleError(message, error.ray, error.constraints, error.rows)
@@ -193,7 +194,7 @@ def _outside_group(block: Stated, i: int, sizes: Array, groups: Target) -> str:
     )
 
 
-def _wish(target: Target, i: int) -> str:
+def _target_text(target: Target, i: int) -> str:
     if target.unit is Unit.SIZE:
         return f"the size of group {level_text(target.levels[i])}"
     return f"{target.describe(i)} = {target.figures[i]:.10g}"

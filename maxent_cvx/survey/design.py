@@ -119,15 +119,15 @@ class Design:
                 raise _missing_stage("The base weights", ratio)
             if found.sum() * _WEIGHT_ROUNDING >= expected.sum():
                 return
-        # Base weights that are absent, or scaled down, leave the population as the only witness.
+        # Base weights that are absent, or scaled down, leave the population as the only evidence.
         if large and probabilities.all():
             from scipy.special import stdtrit
 
             units, strata = self.units_and_strata(probabilities > 0) or (2, 1)
-            luck = stdtrit(max(units - strata, 1), 1 - _FALSE_REFUSALS) * math.sqrt(
+            sampling_error = stdtrit(max(units - strata, 1), 1 - _FALSE_REFUSALS) * math.sqrt(
                 self.variance(implied)
             )
-            if population > _WEIGHT_ROUNDING * implied.sum() + luck:
+            if population > _WEIGHT_ROUNDING * implied.sum() + sampling_error:
                 raise _missing_stage("The raked weights", population / implied.sum())
 
 

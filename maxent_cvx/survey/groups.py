@@ -27,10 +27,10 @@ def impossible_groups(
     total: float,
     options: Mapping[str, Any],
 ) -> dict[int, InfeasibleError]:
-    """A proof, in the rows of the whole problem, for each such group found before the deadline."""
-    count, proofs = len(groups.levels), dict[int, InfeasibleError]()
+    """A Farkas ray, in the whole problem's rows, for each such group found before the deadline."""
+    count, errors = len(groups.levels), dict[int, InfeasibleError]()
     if count == 1:
-        return proofs
+        return errors
     members = _positions_by_group(groups.level_of_cell[outcomes.cells], count)
     levels = {
         block: _positions_by_group(_group_of_level(block.target, groups), count)
@@ -47,11 +47,11 @@ def impossible_groups(
         try:
             _beside_the_rest(outcomes, inside).problem(parts, total).solve(**options)
         except InfeasibleError as error:
-            proofs[group] = _in_whole_problem(error, rows, blocks)
+            errors[group] = _in_whole_problem(error, rows, blocks)
         except ConvergenceError:
-            # That is no evidence about this group, and the whole problem has its proof already.
+            # That is no evidence about this group, and the whole problem has its ray already.
             continue
-    return proofs
+    return errors
 
 
 def _group_of_level(target: Target, groups: Target) -> Positions:

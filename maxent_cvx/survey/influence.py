@@ -15,7 +15,15 @@ from .blocks import Stated
 from .calibration import Calibration
 from .targets import quotient
 
-_Grip = tuple[Mask, sparse.sparray]
+# A block's active levels, and the square root of its ridge penalty.
+_Regressors = tuple[Mask, sparse.sparray]
+
+# Heuristic: a variance found by subtraction is rounding error below this share of the mean square.
+_VARIANCE_FLOOR = 1e-14
+# Heuristic: far more digits than a standard error needs, and still within LSMR's reach.
+_LSMR_TOL = 1e-10
+# Heuristic: a hundred times the solver's default tolerance, to tell zero or a cap from near it.
+_ACTIVE_TOL = 1e-7
 
 
 def influence(calibration: Calibration, values: Array) -> tuple[Array, float]:
@@ -30,8 +38,8 @@ def influence(calibration: Calibration, values: Array) -> tuple[Array, float]:
     free = plan.population.free
     masses, mean = plan.cells.sums(base), 0.0 if free else base @ values
     sums = plan.cells.sums(base * (values - mean))
-    grips = [_grip(calibration, block) for block in calibration.blocks]
-    coefficients = _regression(calibration, masses, sums, grips)
+    regressors = [_regressors(calibration, block) for block in calibration.blocks]
+    coefficients = _regression(calibration, masses, sums, regressors)
     fitted = _scores(calibration, coefficients)
     intercept = 0.0 if free else mean - masses @ fitted
     terms = weights * (values - intercept - fitted[plan.cells.of_row])
@@ -51,11 +59,13 @@ def _shift_to_targets(calibration: Calibration, masses: Array, sums: Array) -> f
     if all(block.target.exact for block in blocks):
         return 0.0
     counts = [len(block.totals) for block in blocks]
-    firm = [(np.ones(m, dtype=bool), sparse.csr_array((m, m))) for m in counts]
+    all_active = [(np.ones(m, dtype=bool), sparse.csr_array((m, m))) for m in counts]
     reached = calibration.plan.cells.sums(calibration.weights)
     return sum(
         float(slopes @ (block.totals - block.shift - block.centred.sums(reached)))
-        for block, slopes in zip(blocks, _regression(calibration, masses, sums, firm), strict=True)
+        for block, slopes in zip(
+            blocks, _regression(calibration, masses, sums, all_active), strict=True
+        )
     )
 
 
@@ -65,11 +75,11 @@ def _scores(calibration: Calibration, coefficients: list[Array]) -> Array:
 
 
 def _regression(
-    calibration: Calibration, masses: Array, sums: Array, grips: list[_Grip]
+    calibration: Calibration, masses: Array, sums: Array, regressors: list[_Regressors]
 ) -> list[Array]:
     """Weighted least squares over the cells, without forming the matrix of indicators."""
     targets, root = [block.centred for block in calibration.blocks], np.sqrt(masses)
-    held, ridges = zip(*grips, strict=True)
+    active, ridges = zip(*regressors, strict=True)
     ridge = sparse.block_diag(ridges, format="csr")
     ends = np.cumsum([len(target.levels) for target in targets])[:-1]
 
@@ -81,9 +91,9 @@ def _regression(
     )
     # Columns of equal length let the iteration converge in about as many steps as there are.
     lengths = np.sqrt(
-        np.maximum(squares - means**2, 1e-14 * squares) + ridge.power(2).sum(axis=0).flat
+        np.maximum(squares - means**2, _VARIANCE_FLOOR * squares) + ridge.power(2).sum(axis=0).flat
     )
-    scale = np.divide(np.concatenate(held), lengths, out=np.zeros(len(means)), where=lengths > 0)
+    scale = np.divide(np.concatenate(active), lengths, out=np.zeros(len(means)), where=lengths > 0)
 
     def forward(x: Array) -> Array:
         scores = _scores(calibration, np.split(x * scale, ends))
@@ -98,12 +108,14 @@ def _regression(
     wanted = np.zeros(len(root) + len(scale))
     np.divide(sums, root, out=wanted[: len(root)], where=root > 0)
     operator = LinearOperator((len(wanted), len(scale)), forward, backward, dtype=np.float64)
-    x = lsmr(operator, wanted, atol=1e-10, btol=1e-10, conlim=0, maxiter=20 * len(scale) + 100)[0]
+    # Exact arithmetic needs one step for each column. The rest allows for rounding.
+    steps = 20 * len(scale) + 100
+    x = lsmr(operator, wanted, atol=_LSMR_TOL, btol=_LSMR_TOL, conlim=0, maxiter=steps)[0]
     return np.split(x * scale, ends)
 
 
-def _grip(calibration: Calibration, block: Stated) -> _Grip:
-    """The levels that stay put as the sample varies, and the root of a ridge on those that give."""
+def _regressors(calibration: Calibration, block: Stated) -> _Regressors:
+    """The active levels, which enter the regression, and the root of any ridge penalty on them."""
     target, solution = block.target, calibration.solution
     m, y = len(target.levels), np.atleast_1d(solution.multipliers[target.name])
     none = sparse.csr_array((m, m))
@@ -113,7 +125,7 @@ def _grip(calibration: Calibration, block: Stated) -> _Grip:
     distortion = calibration.problem.constraints[target.name].distortion
     conjugate = distortion.conjugate(m)
     if conjugate is None or conjugate.quadratic is None:
-        return np.abs(np.atleast_1d(solution.residuals[target.name])) <= 1e-7, none
+        return np.abs(np.atleast_1d(solution.residuals[target.name])) <= _ACTIVE_TOL, none
     sigma = target.soft[1]
     quadratic = conjugate.quadratic / sigma / block.scale**2
     ridge = (
@@ -122,7 +134,7 @@ def _grip(calibration: Calibration, block: Stated) -> _Grip:
         else np.linalg.cholesky(quadratic).T
     )
     cap = np.inf if conjugate.cap is None else sigma * conjugate.cap
-    return np.abs(y) < cap * (1 - 1e-7), sparse.csr_array(ridge)
+    return np.abs(y) < cap * (1 - _ACTIVE_TOL), sparse.csr_array(ridge)
 
 
 def _from_estimated_sizes(

@@ -12,6 +12,9 @@ from .._base.inputs import Array
 from .._model.priors import Bounds, checked_bounds
 from ..tabular.frames import Frame, is_name
 
+# Heuristic: bounds that cross by a few hundred roundings, after division, are equal.
+_ROUNDING = 1e-13
+
 
 @dataclass(frozen=True, eq=False)
 class Limits:
@@ -60,7 +63,7 @@ class Limits:
             lower = np.maximum(lower, least / divisor)
             with np.errstate(invalid="ignore"):
                 upper = np.fmin(upper, most / divisor)
-        if (crossed := (lower > upper * (1 + 1e-13)) & (base > 0)).any():
+        if (crossed := (lower > upper * (1 + _ROUNDING)) & (base > 0)).any():
             raise ValueError(
                 f"No weight meets both {self} for {crossed.sum()} row(s), the first "
                 f"{frame.place(crossed.argmax())} with the base weight "

@@ -14,9 +14,14 @@ from .cells import Positions
 from .entries import Level, level_text
 from .targets import Target, columns_of, quotient
 
+# A choice: one point is the most that rounding to whole percentages puts between two figures.
 _MOST_ROUNDING = 0.01
 # Enough for figures held as float32.
 _NOISE = 2e-7
+# Proportional fitting stops at a change of a few roundings, or at a heuristic limit on its sweeps.
+_CONVERGED, _MOST_SWEEPS = 1e-15, 200
+# Heuristic: float64 sums of shares that differ by less than this are equal.
+_SUM_ROUNDING = 1e-12
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,13 +53,13 @@ def reconciled(
         if not overlaps:
             continue
         shares, wanted = margin.shares, [overlap.shares(0) for overlap in overlaps]
-        for _ in range(200):
+        for _ in range(_MOST_SWEEPS):
             deadline.check()
             before = shares
             for overlap, goal in zip(overlaps, wanted, strict=True):
                 factors = quotient(goal, overlap.sums(1, shares), 1.0)
                 shares = shares * factors[overlap.positions[1]]
-            if np.allclose(shares, before, rtol=1e-15, atol=0):
+            if np.allclose(shares, before, rtol=_CONVERGED, atol=0):
                 break
         factors = quotient(shares, margin.shares, 1.0)
         margins[j] = replace(margin, figures=margin.figures * factors)
@@ -73,7 +78,7 @@ def disagreement(targets: Sequence[Target]) -> str | None:
     for first, second in combinations(_exact_margins(targets), 2):
         for overlap in _overlap(first, second):
             gaps = np.abs(overlap.shares(0) - overlap.shares(1))
-            if gaps.max() > 1e-12:
+            if gaps.max() > _SUM_ROUNDING:
                 at = gaps.argmax()
                 one, other = overlap.sums(0, first.figures), overlap.sums(1, second.figures)
                 return (

@@ -11,7 +11,7 @@ from .._base.inputs import Array
 from ..tabular.categories import listing
 from .entries import number_text
 from .overlaps import reconciled
-from .rounding import adds_up_to, count_rounding, differ, half_digit
+from .rounding import SINGLE_PRECISION, adds_up_to, count_rounding, differ, half_digit
 from .targets import Target, Unit, figures_by_group, quotient
 from .units import Evidence, with_units
 
@@ -205,7 +205,7 @@ def _adding_up(
             )
         wanted = wanted if margin.whole else sizes
     factors = quotient(wanted, totals, 1.0)
-    if abs(factors[at := np.abs(factors - 1).argmax()] - 1) > 1e-7:
+    if abs(factors[at := np.abs(factors - 1).argmax()] - 1) > SINGLE_PRECISION:
         notes.append(
             f"Margin {margin.name!r} added up to {totals[at]:.10g}{evidence.in_group(margin, at)} "
             f"and was rescaled to {wanted[at]:.10g}."

@@ -24,6 +24,7 @@ from .targets import Sample, Target, Unit, columns_of
 from .units import Evidence, declared_units
 from .unmatched import UnmatchedLabels
 
+# Heuristic: with fewer rows, starting threads costs about what they save.
 _ROWS_WORTH_THREADS = 100_000
 
 
@@ -79,7 +80,7 @@ def rake(
     overall : list, optional
         With ``by``, the targets that describe the whole population all the same.
     soft : dict, optional
-        ``{target: sigma}`` or ``{target: (distortion, sigma)}``, to charge for missing it. The
+        ``{target: sigma}`` or ``{target: (distortion, sigma)}``, to penalise a miss. The
         miss is in shares of the population, or in standard deviations of a numeric column.
     within : dict, optional
         ``{target: tolerance}``: how far each of its figures may be missed, in their own unit.
@@ -224,15 +225,15 @@ def _relaxed(targets: list[Target], keys: list[Hashable], soft: Any, within: Any
     _check_names(within, keys, "within")
     if both := [key for key in soft if key in within]:
         raise ValueError(f"{listing(both)} is in both soft and within. Choose one.")
-    charges = {key: _charge(given, key) for key, given in soft.items()}
+    penalties = {key: _penalty(given, key) for key, given in soft.items()}
     slack = {
         key: positive_number(given, f"within[{key!r}]", allow_zero=True)
         for key, given in within.items()
     }
-    return [replace(t, soft=charges.get(t.key), tolerance=slack.get(t.key)) for t in targets]
+    return [replace(t, soft=penalties.get(t.key), tolerance=slack.get(t.key)) for t in targets]
 
 
-def _charge(given: Any, key: Hashable) -> tuple[Distortion, float]:
+def _penalty(given: Any, key: Hashable) -> tuple[Distortion, float]:
     distortion, sigma = given if isinstance(given, tuple | list) else (Norm(2), given)
     return checked_distortion(distortion), positive_number(sigma, f"The sigma of soft[{key!r}]")
 

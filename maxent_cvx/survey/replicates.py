@@ -13,6 +13,8 @@ from .calibration import Calibration
 # Factors average 1 under every scheme, or 1/2 for half-samples that were not doubled. This range
 # leaves a factor of two on each side.
 _LEAST_MEAN_FACTOR, _MOST_MEAN_FACTOR = 0.25, 2.0
+# Heuristic: published replicate weights keep about five significant digits.
+_PUBLISHED_ROUNDING = 1e-4
 
 
 def whole_weights(
@@ -58,7 +60,7 @@ def _same_either_way(calibration: Calibration, design: Array) -> bool:
 
 def _check_not_factors(row_means: Array, design: Array) -> None:
     # The whole weights of a jackknife, or of balanced half-samples, average to the design weights.
-    if np.allclose(row_means, design, rtol=1e-4, atol=0):
+    if np.allclose(row_means, design, rtol=_PUBLISHED_ROUNDING, atol=0):
         return
     if _LEAST_MEAN_FACTOR <= (mean := row_means.mean()) <= _MOST_MEAN_FACTOR:
         raise ValueError(

@@ -15,6 +15,8 @@ from .entries import level_text
 from .targets import Unit, quotient
 
 COLUMNS = ("variable", "level", "unit", "rows", "before", "after", "target")
+# A weight within the solver's default tolerance of a bound counts as at it.
+_AT_BOUND = 1e-9
 
 
 def level_rows(calibration: Calibration) -> Iterator[tuple[Any, ...]]:
@@ -65,8 +67,9 @@ def notes(calibration: Calibration) -> Iterator[str]:
     if empty := [plan.groups.levels[i] for i in np.flatnonzero(calibration.sizes == 0)]:
         yield f"Group {listing(empty, level_text)} is empty, so its weights are zero."
     if calibration.ratio_limits is not None:
+        positive = np.where(base > 0, base, np.nan)
         lower, upper = (
-            np.count_nonzero(np.isclose(weights, end * np.where(base > 0, base, np.nan), 1e-9, 0))
+            np.count_nonzero(np.isclose(weights, end * positive, rtol=_AT_BOUND, atol=0))
             for end in calibration.ratio_limits
         )
         yield f"With {plan.limits}, {lower} weight(s) at the lower bound and {upper} at the upper."

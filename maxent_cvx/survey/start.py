@@ -16,8 +16,10 @@ from .._base.inputs import Array
 from .blocks import Stated
 from .cells import crossed
 
+# Heuristic: about the cost of one Hessian.
 _MOST_SWEEPS = 60
-_SETTLED = 1e-12
+# Heuristic: well inside the solver's default tolerance, so that it need take no step.
+_CONVERGED = 1e-12
 
 
 def proportional_start(blocks: Sequence[Stated], base: Array) -> Array | None:
@@ -56,7 +58,7 @@ def proportional_start(blocks: Sequence[Stated], base: Array) -> Array | None:
                     factors[i] *= change[levels[block]]
                     y[block] -= np.log(change)
                     moved = max(moved, np.abs(change - 1).max())
-            if moved <= _SETTLED:
+            if moved <= _CONVERGED:
                 break
     start = np.concatenate(list(y.values()))
     return start if np.isfinite(start).all() else None
