@@ -57,7 +57,9 @@ def test_a_cvar_takes_the_best_of_all_vars(divergence, formula, change):
             (c >= LOSS) @ w >= LEVEL,
         ]
 
-    assert_best(divergence, formula, mx.cvar(LOSS, LEVEL) == target, map(with_var, LOSS))
+    # A VaR is never above its CVaR.
+    models = map(with_var, LOSS[target >= LOSS])
+    assert_best(divergence, formula, mx.cvar(LOSS, LEVEL) == target, models)
 
 
 @DIVERGENCES
