@@ -39,7 +39,7 @@ class Outcomes:
         rows = {b.target.name: b.constraint(self, total) for b in blocks}
         # A fixed sum normalises the prior, so the core's ratios are ours over the mean ratio.
         shrink = 1.0 if self.free else self.base.sum() / total
-        bounds = tuple(end * shrink for end in self.bounds) or None
+        bounds = (self.bounds[0] * shrink, self.bounds[1] * shrink) if self.bounds else None
         if self.free:
             # In shares, sigma does not depend on the unit of the weights.
             return Problem(self.base / total, mass="free", ratio_bounds=bounds).subject_to(**rows)
