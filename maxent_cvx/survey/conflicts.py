@@ -16,6 +16,7 @@ from .overlaps import disagreement
 from .targets import Target, Unit
 from .unmatched import all_of
 
+# Heuristic: the relative error of a long float64 sum, with room to spare.
 _ROUNDING = 1e-12
 
 
@@ -44,7 +45,7 @@ def levels_without_rows(targets: Sequence[Target], base: Array, sizes: Array) ->
             )
 
 
-def check_within_reach(
+def check_bounds_attainable(
     blocks: Sequence[Stated], outcomes: Outcomes, sizes: Array, limits: Limits
 ) -> None:
     """Refuse bounds that keep a level, or the population, from its total."""
@@ -69,45 +70,91 @@ def check_within_reach(
                 i = int(short.argmax() if short.any() else over.argmax())
                 ray = np.zeros(m)
                 ray[start + i] = -1.0 if short[i] else 1.0
-                reach = (low[i], min(high[i], total))
-                raise _one_level(block, i, reach, ray, sizes, limits, remedy)
+                attainable = (low[i], min(high[i], total))
+                raise _one_level(block, i, attainable, ray, sizes, limits, remedy)
         start += len(block.totals)
     if remedy:
         raise ValueError(f"{remedy.strip()} Widen the bounds.")
 
 
+def check_means_in_range(
+    blocks: Sequence[Stated], base: Array, sizes: Array, groups: Target
+) -> None:
+    """Refuse a mean outside its column's range, which a free sum would meet with zero weights."""
+    for block in blocks:
+        target = block.target
+        if target.values is None or target.unit is not Unit.MEAN or not target.exact:
+            continue
+        level, counted = target.level_of_cell, base > 0
+        if target.group is not None:
+            counted &= target.group[level] == groups.level_of_cell
+        low, high = np.full((2, len(target.levels)), [[np.inf], [-np.inf]])
+        np.minimum.at(low, level[counted], target.values[counted])
+        np.maximum.at(high, level[counted], target.values[counted])
+        if (outside := (low <= high) & ((target.figures < low) | (target.figures > high))).any():
+            i = int(outside.argmax())
+            size = target.per_figure(sizes)[i]
+            raise _one_level(block, i, (low[i] * size, high[i] * size), None, sizes, Limits({}), "")
+
+
+def check_weight_remains(
+    targets: Sequence[Target], base_sizes: Array, sizes: Array, forced_by: tuple[str, ...]
+) -> None:
+    """Refuse a solution with a free sum that leaves no weight at all, or none to take a mean of."""
+    emptied = (sizes == 0) & (base_sizes > 0)
+    undefined = [
+        target.describe(i)
+        for target in targets
+        if target.unit is Unit.MEAN and target.exact and target.group is not None
+        for i in np.flatnonzero(emptied[target.group]).tolist()
+    ]
+    if undefined or not sizes.any():
+        names = forced_by or tuple(target.name for target in targets)
+        result = f"{listing(undefined, str)} undefined" if undefined else "no population"
+        message = (
+            f"The targets for {listing(names)} can be met only with weights of zero, which leaves "
+            f"{result}. Change a target, or relax it with soft=."
+        )
+        raise InfeasibleError(message, None, names)
+
+
 def reworded(
     error: InfeasibleError,
-    proofs: Mapping[int, InfeasibleError],
+    group_errors: Mapping[int, InfeasibleError],
     blocks: Sequence[Stated],
     sizes: Array,
     limits: Limits,
     groups: Target,
+    *,
+    free: bool,
 ) -> InfeasibleError:
-    """The core's proof of infeasibility, with a message about the user's targets.
+    """The core's certificate of infeasibility, with a message about the user's targets.
 
-    ``proofs`` holds one for each group that fails on its own. The first of them takes its place.
+    ``group_errors`` holds one for each group that fails on its own. The first takes its place.
     """
-    error = next(iter(proofs.values()), error)
+    error = next(iter(group_errors.values()), error)
     named = {block.target.name: block for block in blocks}
     rows = [(named[name], i) for name, i in error.rows]
-    remark = at_fault = ""
-    if proofs:
-        names = all_of([groups.levels[group] for group in proofs], level_text)
+    remark = at_fault = outside = ""
+    if group_errors:
+        names = all_of([groups.levels[group] for group in group_errors], level_text)
         at_fault = f" The group(s) of {groups.name!r} at fault: {names}."
-    if any(block.target.unit is Unit.TOTAL for block, _ in rows):
-        remark = f" The weights add up to {sizes.sum():.7g}, which population= can change."
-    outside = next(filter(None, (_outside_group(*row, sizes, groups) for row in rows)), "")
+    if not free:
+        if any(block.target.unit is Unit.TOTAL for block, _ in rows):
+            remark = f" The weights add up to {sizes.sum():.7g}, which population= can change."
+        outside = next(filter(None, (_outside_group(*row, sizes, groups) for row in rows)), "")
+    # The range of a ratio constraint's row is not that of its mean.
+    is_ratio = free and any(block.target.unit is Unit.MEAN for block, _ in rows)
     # The core's range for one row lets the group's size vary, so the group's own values say more.
-    if error.attainable is not None and not outside:
+    if error.attainable is not None and not outside and not is_ratio:
         (block, i), (low, high) = rows[0], np.multiply(error.attainable, sizes.sum())
         shift = np.broadcast_to(block.shift, block.totals.shape)[i]
-        reach = (low + shift, high + shift)
-        return _one_level(block, i, reach, error.ray, sizes, limits, remark + at_fault)
-    wishes = listing(rows, lambda row: _wish(row[0].target, row[1]))
+        attainable = (low + shift, high + shift)
+        return _one_level(block, i, attainable, error.ray, sizes, limits, remark + at_fault)
+    clashing = listing(rows, lambda row: _target_text(row[0].target, row[1]))
     message = disagreement([named[name].target for name in error.constraints]) or (
         f"The targets for {listing(error.constraints)} cannot be met together by these rows"
-        f"{f' within {limits}' * bool(limits)}. These clash: {wishes}.{outside or remark}"
+        f"{f' within {limits}' * bool(limits)}. These clash: {clashing}.{outside or remark}"
         f"{at_fault} {_remedy(limits)}"
     )
     return InfeasibleError(message, error.ray, error.constraints, error.rows)
@@ -147,7 +194,7 @@ def _outside_group(block: Stated, i: int, sizes: Array, groups: Target) -> str:
     )
 
 
-def _wish(target: Target, i: int) -> str:
+def _target_text(target: Target, i: int) -> str:
     if target.unit is Unit.SIZE:
         return f"the size of group {level_text(target.levels[i])}"
     return f"{target.describe(i)} = {target.figures[i]:.10g}"

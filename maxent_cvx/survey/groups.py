@@ -27,10 +27,10 @@ def impossible_groups(
     total: float,
     options: Mapping[str, Any],
 ) -> dict[int, InfeasibleError]:
-    """A proof, in the rows of the whole problem, for each such group found before the deadline."""
-    count, proofs = len(groups.levels), dict[int, InfeasibleError]()
+    """A Farkas ray, in the whole problem's rows, for each such group found before the deadline."""
+    count, errors = len(groups.levels), dict[int, InfeasibleError]()
     if count == 1:
-        return proofs
+        return errors
     members = _positions_by_group(groups.level_of_cell[outcomes.cells], count)
     levels = {
         block: _positions_by_group(_group_of_level(block.target, groups), count)
@@ -41,15 +41,17 @@ def impossible_groups(
         if deadline.remaining() < 0:
             break
         rows = {block: found[group] for block, found in levels.items() if len(found[group])}
+        if not rows:
+            continue
         parts = [_part(block, kept, outcomes.cells[inside]) for block, kept in rows.items()]
         try:
             _beside_the_rest(outcomes, inside).problem(parts, total).solve(**options)
         except InfeasibleError as error:
-            proofs[group] = _in_whole_problem(error, rows, blocks)
+            errors[group] = _in_whole_problem(error, rows, blocks)
         except ConvergenceError:
-            # That is no evidence about this group, and the whole problem has its proof already.
+            # That is no evidence about this group, and the whole problem has its ray already.
             continue
-    return proofs
+    return errors
 
 
 def _group_of_level(target: Target, groups: Target) -> Positions:
@@ -74,7 +76,8 @@ def _beside_the_rest(outcomes: Outcomes, inside: Positions) -> Outcomes:
         for end, free in zip(outcomes.bounds, (0, np.inf), strict=False)
     ]
     # Any positive base weight leaves the last outcome free.
-    return Outcomes(np.arange(len(inside) + 1), np.append(base, base.sum() or 1.0), bounds)
+    base = np.append(base, base.sum() or 1.0)
+    return Outcomes(np.arange(len(base)), base, outcomes.free, bounds)
 
 
 def _part(block: Stated, kept: Positions, cells: Positions) -> Stated:
