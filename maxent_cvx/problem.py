@@ -172,7 +172,7 @@ class BaseProblem(Builder):
         """The least sigma at which a constraint's distortion is zero: Theorem 4.3, made sharp.
 
         For a norm, built in or custom, it is the least dual norm over all multipliers of the hard
-        constraint, with the others as stated. It is inf for a target on the boundary or outside,
+        constraint, with the others as stated. It is inf if that problem has no finite multiplier,
         and for `Squared` and `Huber` unless the target is met at no cost.
 
         Parameters

@@ -6,6 +6,7 @@ anything that supports ``@``.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -65,8 +66,7 @@ def tilted_many(block: Any, log_prior: Any, *, y: Array, shift: Array, whitening
     of its rows follow its rows, and the sums are in single precision.
     """
     m, dtype = y.shape[1], np.dtype("f4" if whitening else "f8")
-    first, second = np.triu_indices(m if whitening else 0)
-    total = np.zeros((len(y), 1 + m + first.size))
+    total = np.zeros((len(y), (m + 1) * (m + 2) // 2 if whitening else m + 1))
     slopes = np.column_stack([-shift, -y]).astype(dtype)
     width = max(_TILE_ENTRIES // max(total.shape), _SHORTEST_TILE)
     for start in range(0, block.shape[1], width):
@@ -75,7 +75,9 @@ def tilted_many(block: Any, log_prior: Any, *, y: Array, shift: Array, whitening
         rows[0] = 1
         if whitening:
             rows[1 : m + 1] = whitening[0].T @ tile - (whitening[1] @ whitening[0])[:, None]
-            np.multiply(rows[1 + first], rows[1 + second], out=rows[m + 1 :])
+            end = m + 1
+            for i in range(1, m + 1):
+                np.multiply(rows[i : m + 1], rows[i], out=rows[end : (end := end + m + 1 - i)])
         else:
             rows[1:] = tile if isinstance(tile, np.ndarray) else tile.toarray()
         raw = slopes @ rows[: m + 1]
@@ -153,21 +155,33 @@ def _moments(block: Any, weights: Array, order: int) -> tuple[Any, Array, Any]:
     second = None
     dense = isinstance(block, np.ndarray)
     if order == DIAGONAL:
-        second = _times(block * block if dense else _with_entries(block, block.data**2), weights)
+        second = (
+            _by_halves(_squares, block, weights)
+            if dense
+            else _with_entries(block, block.data**2) @ weights
+        )
     elif order == FULL and dense:
-        second = _scatter(block, np.sqrt(weights))
+        second = _by_halves(_scatter, block, np.sqrt(weights))
     elif order == FULL:
         scaled = _with_entries(block, block.data * np.repeat(weights, np.diff(block.indptr)))
         second = (scaled @ block.T).toarray()
     return np.add.reduce(weights, axis=-1), _times(block, weights), second
 
 
+def _by_halves(kernel: Callable[[Array, Array], Array], block: Array, vector: Array) -> Array:
+    """Add up a kernel over runs of outcomes that are short enough for its temporaries."""
+    if (n := block.shape[1]) <= 2 * SHORTEST_RUN or block.size <= LARGEST_TEMPORARY:
+        return kernel(block, vector)
+    halves = np.s_[: n // 2], np.s_[n // 2 :]
+    return np.asarray(sum(_by_halves(kernel, block[:, half], vector[half]) for half in halves))
+
+
+def _squares(block: Array, weights: Array) -> Array:
+    return _times(block * block, weights)
+
+
 def _scatter(block: Array, roots: Array) -> Array:
     """``A diag(roots**2) A'``. A product with its own transpose takes BLAS half the work."""
-    m, n = block.shape[-2:]
-    if n > 2 * SHORTEST_RUN and m * n > LARGEST_TEMPORARY:
-        first, rest = np.s_[..., : n // 2], np.s_[..., n // 2 :]
-        return _scatter(block[first], roots[first]) + _scatter(block[rest], roots[rest])
     rooted = block * roots
     # Unlike ``@``, np.dot lets other threads run.
     return np.asarray(np.dot(rooted, rooted.T))

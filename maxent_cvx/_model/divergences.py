@@ -23,6 +23,9 @@ _SLOPES = np.sort(np.outer([-1, 1], np.geomspace(1e-3, 30, 40)), axis=None)
 _INSIDE = 1e-3
 # The step of a central difference, about the cube root of eps, and the error that it may leave.
 _STEP, _AGREEMENT = 1e-5, 1e-5
+# Chords of these lengths from an end of the domain differ by a third if the slope there is
+# logarithmic, and by far less than the last figure if it is finite.
+_END_STEPS, _SAME_SLOPE = (1e-6, 1e-9), 1e-2
 
 
 class Divergence(ABC):
@@ -68,6 +71,16 @@ class Divergence(ABC):
     @abstractmethod
     def expression(self, w: cp.Expression, q: Array) -> cp.Expression:
         """``sum(q * phi(w / q))`` as a convex CVXPY expression, for a positive vector q."""
+
+    @property
+    def _steep(self) -> tuple[bool, bool]:
+        """Whether phi's slope is infinite at each end of its domain, so that no y reaches it."""
+        ends = np.array([self.lower, self.upper])
+        steps = np.outer(_END_STEPS, np.where(np.isfinite(ends), 1 - ends, np.nan))
+        with np.errstate(all="ignore"):
+            slopes = (self.value((ends + steps).ravel()).reshape(2, 2) - self.value(ends)) / steps
+        low, high = ~np.isclose(slopes[0], slopes[1], rtol=_SAME_SLOPE, atol=0)
+        return bool(low), bool(high)
 
     def _checked(self) -> Divergence:
         """A private copy, once its methods are found to describe one function."""
@@ -242,6 +255,10 @@ class CressieRead(_BuiltIn):
     def __post_init__(self) -> None:
         object.__setattr__(self, "power", _real(self.power, "CressieRead's power"))
         object.__setattr__(self, "exponential", self.power == 0)
+
+    @property
+    def _steep(self) -> tuple[bool, bool]:
+        return self.power <= 0, True
 
     def value(self, t: Array) -> Array:
         from scipy.special import boxcox

@@ -48,13 +48,15 @@ def misses(verdict: Verdict) -> Array:
 
 
 def loose_rows(verdict: Verdict) -> Mask:
-    """The rows whose multipliers are fixed neither by slack nor by a smooth distortion."""
+    """The rows whose multipliers are not fixed by slack, a smooth distortion or a cap."""
     rows = active(verdict)
     for block in verdict.form.blocks:
         if block.sigma and block.distortion:
             pieces = block.distortion.conjugate(block.size)
             if pieces is not None and pieces.quadratic is not None:
                 rows[block.rows] = False
+            elif pieces is not None and pieces.cap is not None:
+                rows[block.rows] &= misses(verdict)[block.rows] == 0
     return rows
 
 

@@ -171,8 +171,9 @@ def _off_face(verdict: Verdict, new: Operator) -> Mask:
     ray = units @ mix
     if not (ray @ offsets).min() > _NO_HEIGHT or (verdict.face.region.lower > region.lower).any():
         raise ValueError(
-            "The bounds on the weights force this boundary, so the values alone do not say which "
-            "outcomes it empties. Solve again with the new outcomes included."
+            "The bounds on the weights, or the divergence's limits, shape this boundary, so the "
+            "values alone do not say which outcomes it fixes. Solve again with the new outcomes "
+            "included."
         )
     direction = ray @ normals
     heights = new.rmatvec(direction) - direction @ face.mean

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
+from .._base.inputs import as_floats
 from .._base.tables import Table
-from .._model.priors import masses
 from .canvas import GUIDE, PRIOR, SOLUTION, attribute, axes, finished, literal
 
 _MOST_COVARIATES = 30
@@ -78,23 +78,27 @@ def weight_histogram(
     >>> mx.plots.weight_histogram([1, 1, 2]).get_legend_handles_labels()[1]
     ['effective size 2.667 of 3', 'mean 1.333']
     """
-    weights = masses(getattr(fit, "weights", fit), "The weights")
+    weights = as_floats(getattr(fit, "weights", fit), "The weights").ravel()
+    if not weights.any():
+        raise ValueError("The weights are all zero, so there is nothing to draw.")
     if hasattr(fit, "estimand"):
         # The two groups have equal totals, and the solution holds the shares of one or both.
         weights = fit.solution.weights * weights.sum() / (1 if fit.estimand == "ATE" else 2)
-    positive, relative = weights[weights > 0], weights / weights.max()
+    drawn, relative = weights[weights != 0], weights / np.abs(weights).max()
     if log is None:
-        log = bool(positive.min() < positive.max() / _WIDE_RANGE)
-    low, high = positive.min(), positive.max()
-    if high - low < 1e-9 * high:
-        low, high = 0.9 * low, 1.1 * high
+        log = bool(0 < drawn.min() < drawn.max() / _WIDE_RANGE)
+    low, high = drawn.min(), drawn.max()
+    if log and low < 0:
+        raise ValueError(f"The weights hold {low:g}, which has no logarithm. Pass log=False.")
+    if high - low < 1e-9 * abs(high):
+        low, high = low - abs(low) / 10, high + abs(high) / 10
     edges = (np.geomspace if log else np.linspace)(low, high, bins + 1)
     size = relative.sum() ** 2 / (relative @ relative)
     label = f"effective size {size:{'.4g' if size < 1000 else ',.0f'}} of {weights.size:,}"
-    if zeros := weights.size - positive.size:
+    if zeros := weights.size - drawn.size:
         label += f"; {zeros:,} at zero"
     ax = axes(ax)
-    ax.stairs(np.histogram(positive, edges)[0], edges, fill=True, color=SOLUTION, label=label)
+    ax.stairs(np.histogram(drawn, edges)[0], edges, fill=True, color=SOLUTION, label=label)
     ax.axvline(weights.mean(), label=f"mean {weights.mean():.4g}", **GUIDE)
     ax.set_ymargin(0.25)
     ax.set_xscale("log" if log else "linear")

@@ -13,6 +13,7 @@ from .canvas import attribute, axes, finished, literal
 _QUANTITIES = {
     "distortion": "distortion",
     "relative_entropy": "relative entropy",
+    "divergence": "divergence",
     "dual_norm": "dual norm of y",
     "effective_size": "effective size",
 }
@@ -27,15 +28,15 @@ def sigma_path(
     ----------
     path : Path
         The result of `Problem.path`.
-    quantity : {"distortion", "relative_entropy", "dual_norm", "effective_size"}
+    quantity : {"distortion", "relative_entropy", "divergence", "dual_norm", "effective_size"}
     label : str, optional
         The legend's entry, for several paths on one Axes.
 
     Examples
     --------
     >>> import maxent_cvx as mx
-    >>> wish = (mx.mean([0, 1]) == 0.9).soft(mx.Norm(1))
-    >>> path = mx.Problem().subject_to(heads=wish).path([0.5, 1, 2, 4])
+    >>> heads = (mx.mean([0, 1]) == 0.9).soft(mx.Norm(1))
+    >>> path = mx.Problem().subject_to(heads=heads).path([0.5, 1, 2, 4])
     >>> mx.plots.sigma_path(path).get_legend_handles_labels()[1]
     ['exact from σ = 2.197']
     """
@@ -54,7 +55,7 @@ def sigma_path(
 
 
 def trade_off(path: Any, *, label: Any = None, ax: Axes | None = None) -> Axes:
-    """Relative entropy against distortion. The curve's slope at each point is minus its sigma.
+    """The divergence against distortion. The curve's slope at each point is minus its sigma.
 
     Parameters
     ----------
@@ -66,12 +67,12 @@ def trade_off(path: Any, *, label: Any = None, ax: Axes | None = None) -> Axes:
     Examples
     --------
     >>> import maxent_cvx as mx
-    >>> wish = (mx.mean([0, 1]) == 0.9).soft(mx.Norm(1))
-    >>> path = mx.Problem().subject_to(heads=wish).path([0.5, 1, 2, 4])
+    >>> heads = (mx.mean([0, 1]) == 0.9).soft(mx.Norm(1))
+    >>> path = mx.Problem().subject_to(heads=heads).path([0.5, 1, 2, 4])
     >>> mx.plots.trade_off(path).get_xlabel()
     'distortion'
     """
-    sigmas, distortion, entropy = _by_sigma(path, "distortion", "relative_entropy")
+    sigmas, distortion, entropy = _by_sigma(path, "distortion", "divergence")
     ax = axes(ax)
     colour = _curve(ax, distortion, entropy, label)
     # Name a few points spaced along the curve: past the threshold they all coincide.
@@ -85,7 +86,8 @@ def trade_off(path: Any, *, label: Any = None, ax: Axes | None = None) -> Axes:
             ha="center" if i == 0 else "left",
         )  # fmt: skip
     ax.margins(0.16, 0.1)
-    return finished(ax, "distortion", "relative entropy")
+    is_entropy = np.array_equal(path.divergence, path.relative_entropy)
+    return finished(ax, "distortion", "relative entropy" if is_entropy else "divergence")
 
 
 def _by_sigma(path: Any, *quantities: str) -> list[Array]:

@@ -74,7 +74,9 @@ def prior_and_solution(
         ax.bar(places + shift, np.bincount(groups, weights), 0.4, color=colour, label=label)
     crowded = len(names) * max(map(len, names)) > 45
     ax.set_xticks(places, list(map(literal, names)), rotation=90 * crowded)
-    return finished(ax, literal(xlabel or ""), "probability")
+    return finished(
+        ax, literal(xlabel or ""), "probability" if solution.form.objective.fixed_mass else "weight"
+    )
 
 
 def exponential_form(solution: Any, *, weights: Any = None, ax: Axes | None = None) -> Axes:
@@ -112,6 +114,8 @@ def exponential_form(solution: Any, *, weights: Any = None, ax: Axes | None = No
         with np.errstate(divide="ignore"):
             log_weights = np.log(given / given.sum() if objective.fixed_mass else given)
     kept = (log_weights > -np.inf) & (log_prior > -np.inf)
+    if not kept.any():
+        raise ValueError("The weights are all zero, so there is nothing to draw.")
     x, intercept = link.sign * scores(solution.form, solution.y)[kept], link.sign * solution.zeta
     height = link.function(log_weights[kept] - log_prior[kept])
     labels = (link.name, rf"${'-' * (link.sign < 0)}A^\top y$", link.label)

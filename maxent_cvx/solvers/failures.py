@@ -7,9 +7,13 @@ from typing import Any
 import numpy as np
 
 from .._base.inputs import EPS
+from .._model.blocks import outside
 from .._model.penalty import Penalty
 from .._verify.verdict import Verdict
 from ..errors import ConvergenceError
+
+# Past this ratio of totals, a ratio that is linear in y has fewer digits than the default tol.
+_FAR_MASS = 1e6
 
 
 def unverified(
@@ -36,11 +40,19 @@ def unverified(
     )
 
 
+def _far_off(verdict: Verdict, growth: float) -> bool:
+    misses = np.abs(outside(*verdict.room))[verdict.form.hard] / verdict.scale[verdict.form.hard]
+    return bool(growth < 1 / _FAR_MASS or growth * (1 + misses.max(initial=0)) > _FAR_MASS)
+
+
 def _advice(solver: str, verdict: Verdict, status: str) -> str:
     form, newton = verdict.form, solver == "NEWTON"
     # The rounding of y alone moves the log weights by this much.
     blur, blocks = EPS * np.abs(verdict.y) * verdict.scale / verdict.mass, form.blocks
     blurred = blur.sum() > verdict.tol / 10
+    growth = verdict.mass / form.objective.prior.sum()
+    if "time_limit" not in status and not form.objective.fixed_mass and _far_off(verdict, growth):
+        return "The weights' total is far from the prior's. Scale the prior to about that total."
     if "time_limit" in status or (newton and "max_iter" in status and not (blurred or verdict.ok)):
         limit = "time_limit" if "time_limit" in status else "max_iter"
         return f"Raise {limit}, and pass this error's y as start= to carry on."

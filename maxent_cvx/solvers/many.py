@@ -30,10 +30,11 @@ def solve_many(
     keep: bool,
 ) -> Batch:
     """With a ``tol``, try lockstep first. With ``keep``, errors are kept and not raised."""
-    batch = Batch(family)
+    batch, starts = Batch(family), dict[int, Array]()
 
     def accept(members: Array, verdict: Verdict, steps: Array) -> None:
         batch._accept(members, verdict, steps)
+        starts.update((int(members[i]), verdict.y[i]) for i in np.flatnonzero(~verdict.ok))
         watch.advance(int(np.count_nonzero(verdict.ok)))
 
     if tol is not None:
@@ -46,7 +47,7 @@ def solve_many(
     for member in np.flatnonzero(~batch.ok).tolist():
         try:
             deadline.check()
-            batch._accept_one(member, solve(family[member], start))
+            batch._accept_one(member, solve(family[member], starts.get(member, start)))
         except (InfeasibleError, ConvergenceError, ValueError) as error:
             batch._reject(member, error.with_traceback(None))
             if not keep:

@@ -106,6 +106,17 @@ class Stated:
         if len(target.columns) > 1:
             labels = Crossed.of(labels, target.columns)
         moment = Moment(rows, scalar=labels == ((),), labels=labels, total=outcomes.free)
-        middle, slack = (self.totals - self.shift) * self.scale / total, self.slack / total
-        constraint = moment.between(middle - slack, middle + slack)
+        constraint = moment.between(*self.bounds(total))
         return constraint if target.soft is None else constraint.soft(*target.soft)
+
+    def bounds(self, total: float) -> tuple[Array, Array]:
+        """The least and the greatest value of each of its rows, in shares of ``total``."""
+        middle, slack = (self.totals - self.shift) * self.scale / total, self.slack / total
+        return middle - slack, middle + slack
+
+    def resized(self, sizes: Array, old: Array) -> Stated:
+        """The same rows, for groups of these sizes in place of the ``old``."""
+        target, per_figure = self.target, self.target.per_figure(sizes)
+        growth = sizes.sum() / old.sum() if target.group is None else (sizes / old)[target.group]
+        totals, slack = target.figures * per_figure, (target.tolerance or 0) * per_figure
+        return replace(self, totals=totals, slack=slack, shift=self.shift * growth)

@@ -12,7 +12,6 @@ import numpy as np
 from .._base.inputs import Array, frozen
 from .._base.tables import Summarised, Table
 from .._results.solution import Solution
-from ..errors import ConvergenceError, InfeasibleError
 from ..problem import Problem
 from ..tabular.estimates import Estimate
 from ..tabular.frames import Frame, name_of
@@ -20,7 +19,7 @@ from . import report
 from .calibration import Calibration, recalibrated
 from .cells import Positions
 from .design import Design
-from .replicates import whole_weights
+from .replicates import recalibrated_all, whole_weights
 
 _RELAXED = "Meeting the relaxed targets would add about {:.3g}, so the interval reaches that far."
 _ONE_UNIT = "The subgroup lies in one sampling unit, so its mean has no standard error."
@@ -164,14 +163,7 @@ class RakeFit(Summarised):
             it, replicates that could be factors are refused, unless that makes no difference.
         """
         columns = whole_weights(self._calibration, replicates, factors)
-        raked = {}
-        for name, column in columns.items():
-            try:
-                raked[name] = recalibrated(self._calibration, column).weights
-            except (ValueError, InfeasibleError, ConvergenceError) as error:
-                error.args = (f"Replicate {name!r}: {error}",)
-                raise
-        return self._frame.table(raked)
+        return self._frame.table(recalibrated_all(self._calibration, columns))
 
     @property
     def _frame(self) -> Frame:

@@ -490,3 +490,17 @@ def test_a_subclass_must_define_every_method():
 
     with pytest.raises(TypeError, match="ratio"):
         mx.Problem(PRIOR, divergence=Partial())
+
+
+@pytest.mark.parametrize(("power", "threshold"), [(1, 4), (2, 8), (-0.5, np.inf)])
+def test_the_threshold_on_the_edge_is_finite_if_the_ratio_reaches_zero(power, threshold):
+    # The last ratio is 4 and the one before it 0, so sigma is phi'(4) - phi'(0) = 4**p / p.
+    edge = (mx.mean(np.arange(4)) == 3).soft(mx.Norm(1))
+    problem = mx.Problem(divergence=mx.CressieRead(power)).subject_to(t=edge)
+    assert problem.exact_threshold() == pytest.approx(threshold)
+
+
+@pytest.mark.parametrize("mass", [1e-8, 1e12])
+def test_a_function_of_w_holds_at_any_mass(mass):
+    problem = mx.Problem(np.full(3, mass), mass="free").subject_to(f=lambda w: w[2] >= 2 * mass)
+    assert problem.solve().weights / mass == pytest.approx([1, 1, 2], rel=1e-4)

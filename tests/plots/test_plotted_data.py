@@ -384,7 +384,7 @@ def test_names_are_not_mathtext_and_a_new_figure_is_made(plot):
         (lambda: plots.sigma_path(None, "size"), ValueError, "effective_size"),
         (lambda: plots.balance(problem(heads == 1)), TypeError, "entropy_balance"),
         (lambda: plots.density(problem(heads == 1)), TypeError, "ContinuousProblem"),
-        (lambda: plots.weight_histogram([1, -1]), ValueError, "negative"),
+        (lambda: plots.weight_histogram([1, -1], log=True), ValueError, "no logarithm"),
     ],
 )
 def test_bad_input_is_refused_before_a_figure_is_opened(call, error, message):
@@ -398,3 +398,17 @@ def test_a_missing_matplotlib_names_the_extra():
     code = "import sys; sys.modules['matplotlib'] = None; import maxent_cvx; maxent_cvx.plots"
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert "pip install 'maxent_cvx[plot]'" in result.stderr
+
+
+def test_the_trade_off_draws_the_divergence_that_was_minimised():
+    soft = (mx.mean([0, 1]) == 2).soft(mx.Norm(1))
+    path = mx.Problem(divergence=mx.ChiSquared(signed=True)).subject_to(m=soft).path([1, 4])
+    ax = plots.trade_off(path)
+    # The ratios are 1 - sigma / 2 and 1 + sigma / 2.
+    assert ax.lines[0].get_ydata() == pytest.approx([1 / 8, 2])
+    assert ax.get_ylabel() == "divergence"
+
+
+def test_a_histogram_draws_negative_weights():
+    ax = plots.weight_histogram([-1, 0, 2, 2], bins=2)
+    assert ax.patches[0].get_data().values.tolist() == [1, 2]

@@ -194,7 +194,7 @@ class Objective(ABC):
 
     @abstractmethod
     def at_ends(self, low: Mask, high: Mask) -> Mask:
-        """Of the weights forced to their bounds, those for which that is an end of the domain."""
+        """Of the weights forced to their bounds, those that no finite y would take there."""
 
     @abstractmethod
     def on_face(self, low: Mask, high: Mask) -> Objective | None:

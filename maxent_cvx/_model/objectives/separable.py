@@ -187,8 +187,10 @@ class Separable(Objective):
         return float(self.prior[free] @ np.abs(phi.value(t) + phi.conjugate(s) - s * t))
 
     def at_ends(self, low: Mask, high: Mask) -> Mask:
-        ends = (low & (self.lower == self._domain[0])) | (high & (self.upper == self._domain[1]))
-        return np.asarray(ends & self.region.movable)
+        steep = self.divergence._steep
+        low = low & (self.lower == self._domain[0]) & steep[0]
+        high = high & (self.upper == self._domain[1]) & steep[1]
+        return np.asarray((low | high) & self.region.movable)
 
     def on_face(self, low: Mask, high: Mask) -> Objective | None:
         lower, upper = np.where(high, self.upper, self.lower), np.where(low, self.lower, self.upper)

@@ -100,7 +100,7 @@ def _refutation(form: Form, names: list[str]) -> Array | None:
     if not user.constraints:
         return None
     model, gap = conditioned(rows, "CLARABEL"), cp.Variable(form.A.k)
-    link = model.w - user.v == gap
+    link = (model.w - user.v) / user.unit == gap
     constraints = [
         *model.constraints,
         *[model.w >= 0] * (not form.objective.region.signed),
@@ -116,7 +116,7 @@ def _refutation(form: Form, names: list[str]) -> Array | None:
     ):
         try:
             with suppress(ConvergenceError):
-                driver.solve(_with_row(rows, plane, limit + _MARGIN))
+                driver.solve(_with_row(rows, plane, limit + _MARGIN * user.unit))
         except InfeasibleError as proof:
             return None if proof.ray is None else proof.ray[:m]
     deadline.check()
@@ -142,14 +142,14 @@ def _greatest(user: UserConstraints, row: Array, mass: float = math.inf) -> floa
     """The greatest ``row @ v`` over the weights, up to this mass, that meet the constraints."""
     size, region = float(np.abs(row).max()) or 1.0, user.objective.region
     on_simplex = region.fixed_mass and not region.signed
-    near = [] if on_simplex or math.isinf(mass) else [cp.norm1(user.v) <= mass]
-    furthest = cp.Problem(cp.Maximize(row / size @ user.v), user.on_weights + near)
+    near = [] if on_simplex or math.isinf(mass) else [cp.norm1(user.v / mass) <= 1]
+    furthest = cp.Problem(cp.Maximize(row / (size * user.unit) @ user.v), user.on_weights + near)
     if solve_tightly(furthest):
-        return float(size * furthest.value)
+        return float(size * user.unit * furthest.value)
     return float(row.max()) if on_simplex else size * mass
 
 
 def _distance(user: UserConstraints, weights: Array, mass: float) -> float:
     """The l1 distance, over the mass, to the nearest weights that meet the extra constraints."""
-    nearest = cp.Problem(cp.Minimize(cp.norm1(user.v - weights) / mass), user.on_weights)
+    nearest = cp.Problem(cp.Minimize(cp.norm1((user.v - weights) / mass)), user.on_weights)
     return float(nearest.value) + user.violation() if solve_tightly(nearest) else math.inf

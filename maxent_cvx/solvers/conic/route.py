@@ -117,7 +117,8 @@ def concluded(
             details=details,
         )
     if exact is not None:
-        distance = np.abs(exact.weights - answer.weights).sum() / exact.verdict.mass
+        distance = np.abs(exact.verdict.weights - answer.weights).sum()
+        distance /= exact.verdict.mass if np.any(exact.weights) else form.objective.prior.sum()
         details = details | {"distance": float(distance)}
         if polish:
             return _credited(exact, solver, details)

@@ -25,7 +25,7 @@ from ..._model.form import Form
 from ..._model.penalty import Penalty
 from ..._verify.verdict import Verdict
 from ..._verify.verifier import certify
-from ..damped import damping_metric, least_damping
+from ..damped import damping_metric, least_damping, off_centre
 from ..newton import State, Step, iterate
 from ..rays import LIGHT
 from ..subproblem import minimise_model
@@ -34,7 +34,9 @@ from ..subproblem import minimise_model
 _MOST_ROWS, _FEWEST_MEMBERS = 100, 4
 # The members of one run have this many weights or Hessian entries: enough to hide Python's share
 # of a round. There are at least the second figure, which share the cost of preparing each tile.
-_RUN_ENTRIES, _SHORTEST_RUN = 2**18, 64
+_RUN_ENTRIES, _SHORTEST_RUN = 2**18, 256
+# At least this many members share the verifier's reading of A.
+_CERTIFIED_TOGETHER = 8
 # The relative error of a sweep in each precision, with room to spare.
 _SINGLE_ROUNDING, _DOUBLE_ROUNDING = 1e-5, 1e-11
 # Single precision hands over at this decrement: the step then leaves about its own rounding.
@@ -42,9 +44,11 @@ _HANDOVER = 1e-3
 # Most members need under ten rounds. One that needs more than this is likely on the boundary.
 _MOST_ROUNDS = 20
 # A Hessian is off by up to about this many times the decrement at which it was taken.
-_CHORD_ERROR = 5
+_CHORD_ERROR = 20
+# The share of tol to aim at. The verifier's unit for a rare row is far below a standard deviation.
+_GOAL = 0.02
 # A chord step that shrinks the decrement by less than this has a poor Hessian.
-_SLOWEST_RATE = 0.1
+_SLOWEST_RATE = 0.3
 # A first step is cut to this decrement, as in the single solver.
 _LONGEST_STEP = 2.0
 # With a whitened Hessian's eigenvalues above this, tiny weights cannot be hiding a face.
@@ -72,7 +76,7 @@ class _Reached(NamedTuple):
 
 
 class _Rows(NamedTuple):
-    """A, centred under a typical prior, is ``mean + root' Z`` for the white rows ``basis' A``."""
+    """Under a typical prior, A is ``mean + root' Z`` for the white rows ``basis' A``."""
 
     A: Operator
     mean: Array
@@ -96,13 +100,16 @@ def solve(
 
     If the members share a boundary, ``like`` is the verdict on one of them.
     """
-    form, n = family.form if like is None else like.centred(), family.size
-    A = form.A
+    A, n = family.form.A, family.size
     if not (n >= _FEWEST_MEMBERS and 0 < A.m <= _MOST_ROWS and suits(family)):
         return
     with np.errstate(all="ignore"), serial_blas():
-        typical = np.exp(family.priors[0][:_SHORTEST_RUN]).mean(axis=0) if family.priors else None
-        if (rows := _whitened(A, form.objective.prior if typical is None else typical)) is None:
+        typical = (
+            np.exp(family.priors[0][:_CERTIFIED_TOGETHER]).mean(axis=0)
+            if family.priors
+            else (family.form.objective if like is None else like.face).prior
+        )
+        if (rows := _whitened(A, typical)) is None:
             return
 
         def run(members: Array) -> None:
@@ -110,14 +117,18 @@ def solve(
                 _Run(family, rows, members, tol, like).finish(y[members], accept)
 
         count = -(-n // max(_RUN_ENTRIES // max(A.k, A.m**2), _SHORTEST_RUN))
-        runs = np.array_split(np.arange(n), count + (count > 1) * (count % 2))
+        # An even number shares out well among threads, unless each sweep is shared out already.
+        count += count % 2 if n * A.k > _RUN_ENTRIES >= A.entries else 0
+        runs = np.array_split(np.arange(n), count)
         fold(run, runs, lambda *_: None)
 
 
 def _whitened(A: Operator, prior: Array) -> _Rows | None:
     """None if some rows are so nearly dependent that only the single solver could be trusted."""
-    A = A.centred_under(prior := prior / prior.sum())
-    space = rowspace.of_rows(A, prior, sums=(sums := A.sums(prior, sweep.FULL)))
+    sums = A.sums(prior := prior / prior.sum(), sweep.FULL)
+    if (off_centre(sums.first, sums.second.diagonal() - sums.first**2) & A.movable).any():
+        sums = (A := A.centred_under(prior)).sums(prior, sweep.FULL)
+    space = rowspace.of_rows(A, prior, sums=sums)
     if space.spread.any() or not space.resolved.size:
         return None
     return _Rows(A, sums.first, space.whitener(), space.root())
@@ -161,8 +172,8 @@ class _Run:
                 # A chord step leaves the share of its decrement that the last one left. At first,
                 # that share is about the Hessian's error.
                 rate = error / previous if rounds else _CHORD_ERROR * (previous + _SINGLE_ROUNDING)
-                going &= rate < _SLOWEST_RATE
-                done = error * np.where(going, rate, 1) <= self.tol / 10
+                going &= rate < _SLOWEST_RATE if rounds else True
+                done = error * np.minimum(rate, 1) <= _GOAL * self.tol
             at = state.only(done)
             value = at.tilt.value - np.vecdot(at.tilt.moments, at.step.direction)
             y = at.y + at.step.direction
@@ -202,12 +213,14 @@ class _Run:
     def propose(self, state: State) -> Step:
         (A, _, _, root), (value, moments, whitened), y = self.rows, state.tilt, state.y
         usable = np.isfinite(value + whitened.sum(axis=(1, 2)) + moments.sum(axis=1))
-        whitened, moments = np.nan_to_num(whitened), np.nan_to_num(moments)
-        hessian = root.T @ curvature.plus(whitened, np.array(_SINGLE_ROUNDING / 10)) @ root
+        if not usable.all():
+            whitened, moments = np.nan_to_num(whitened), np.nan_to_num(moments)
+        whitened = curvature.plus(whitened, np.array(_SINGLE_ROUNDING / 10))
+        hessian = root.T @ whitened @ root
         low, high = self.form.room(moments)
         second = np.abs(curvature.diagonal(hessian)) + moments * moments
         metric = damping_metric(second, outside(low, high), A.centre + moments, A.rounding)
-        hessian = curvature.plus(hessian, ridge := least_damping(A.rounding) * metric)
+        hessian = curvature.plus(hessian, least_damping(A.rounding) * metric)
         direction, fall, _, solved = minimise_model(self.penalty, hessian, y, low, high)
         # Full steps do not solve every model, and a batch has no search. The rest go singly, each
         # from where the last ended, which on a path has nearly the right rows active.
@@ -222,10 +235,10 @@ class _Run:
                 moved + alone.fall,
                 alone.solved,
             )
-        gain = np.abs(np.vecdot(direction, fall))
-        # A step that damping limits runs along redundant rows whose targets disagree.
-        usable &= np.vecdot(direction * ridge, direction) <= gain / 10 + self.tol**2
-        error = np.where(usable & np.isfinite(gain), np.sqrt(gain), np.inf)
+        # In the white rows, a long step along redundant rows counts for nothing, as it should.
+        white, gain = direction @ root.T, np.abs(np.vecdot(direction, fall))
+        decrement = np.sqrt(np.abs(np.vecdot(white, np.matvec(whitened, white))))
+        error = np.where(usable & np.isfinite(decrement), decrement, np.inf)
         return Step(direction, gain, error, np.minimum(_LONGEST_STEP / error, 1) ** self.single)
 
     def taken(self, before: State, length: Array, after: State) -> None:
@@ -234,7 +247,9 @@ class _Run:
     def _certify(self, reached: _Reached, accept: Accept) -> None:
         members, y, value, whitened, _ = reached
         A, rays = self.rows.A, () if self.like is None else self.like.rays
-        for start in range(0, members.size, count := max(LARGEST_TEMPORARY // A.k, 1)):
+        for start in range(
+            0, members.size, count := max(2 * LARGEST_TEMPORARY // A.k, _CERTIFIED_TOGETHER)
+        ):
             deadline.check()
             run = np.arange(start, min(start + count, members.size))
             form = self.family[members[run]]
