@@ -31,6 +31,7 @@ nav:
       - sigma.md
       - cvxpy.md
       - reversed.md
+      - many.md
       - scale.md
       - plots.md
   - Front ends:

@@ -12,7 +12,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-OURS = "maxent_cvx"
+OURS, BASELINE = "maxent_cvx", "plain NumPy Newton"
 # A peer whose residual is above this has not done the job, however fast it was.
 WRONG = 1e-3
 _TOO_SLOW_TO_REPEAT = 20.0
@@ -34,6 +34,8 @@ class Job:
         The residual that our answer must reach.
     scaled
         For peers that run on a share of the work, the factor that scales their time up.
+    baseline
+        A bare loop with no checks. It is timed and shown, but it is not a peer.
     """
 
     name: str
@@ -43,6 +45,7 @@ class Job:
     target: float
     accuracy: float = 1e-8
     scaled: Mapping[str, float] = field(default_factory=dict)
+    baseline: Callable[[], Any] | None = None
 
 
 @dataclass
@@ -61,7 +64,7 @@ class Entry:
 
 def race(job: Job, budget: float) -> list[Entry]:
     """Run the contenders in turns, each for about ``budget`` seconds. Ours comes first."""
-    calls = {OURS: job.ours, **job.peers}
+    calls = {OURS: job.ours, **job.peers} | ({BASELINE: job.baseline} if job.baseline else {})
     entries = [Entry(name) for name in calls]
     with warnings.catch_warnings(), contextlib.redirect_stdout(io.StringIO()):
         warnings.simplefilter("ignore")

@@ -3,12 +3,12 @@
 from functools import partial
 
 import numpy as np
-from entropy_pooling import ep
 from scipy.optimize import minimize_scalar
 from scipy.special import entr
 
 import maxent_cvx as mx
 from benchmarks.harness import Job
+from benchmarks.peers import entropy_pooling
 
 LEVEL = 0.95
 
@@ -24,10 +24,9 @@ def jobs(quick, seed):
 
 def _pooled(equalities, inequalities, method):
     """The peer takes only linear rows, here as (values, target) pairs."""
-    k = equalities[0][0].size
-    A, b = map(np.array, zip((np.ones(k), 1.0), *equalities, strict=True))
-    G, h = map(np.array, zip(*inequalities, strict=True))
-    return ep(np.full((k, 1), 1 / k), A, b[:, None], G, h[:, None], method=method).ravel()
+    A, b = (np.array(part, dtype=float) for part in zip(*equalities, *inequalities, strict=True))
+    sense = ["=="] * len(equalities) + ["<="] * len(inequalities)
+    return entropy_pooling(A, b, sense, None)[f"entropy-pooling {method}"]().ravel()
 
 
 def _peers(call):
@@ -47,7 +46,6 @@ def _moments(a, b, c, d, e, f):
         return problem.solve().weights
 
     def rows():
-        # In standard units, without which the peer stops far from the targets.
         x, y, z = (a - 0.001) / 0.015, b / 0.012, c / 0.012
         equalities = [(x, 0), (x * x, 1), (y, 0), (z, 0), (y * y, 1), (z * z, 1), (y * z, 0.7)]
         return equalities, [((e - d) / 0.01, -0.1), (-f < 0.025, LEVEL)]
