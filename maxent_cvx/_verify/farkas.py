@@ -58,6 +58,8 @@ def check(form: Form, ray: Array, scores: Array | None = None) -> Proof | None:
         return None
     level, unseen = LEVEL * noise, 0.0
     if region.signed:
+        # The threshold is itself one of the scores, and has its rounding.
+        level = level + 2 * noise.max() * region.fixed_mass
         slop -= 2 * float(noise @ np.where(np.isinf(region.lower), 0, np.minimum(region.lower, 0)))
     least, threshold = region.lowest(scores - noise, level)
     if region.signed or not region.fixed_mass:

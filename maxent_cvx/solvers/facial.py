@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -19,7 +21,12 @@ from .rays import LIGHT, Hull
 # variance to outcomes of almost no weight.
 _LOPSIDED = 1e4
 # Multiples of the faces' rays that are tried: powers of four up to 3e11, where rounding takes over.
-_LIFTS = 4.0 ** np.arange(20)
+LIFTS = 4.0 ** np.arange(20)
+
+
+def lifted(rays: Sequence[Array], factor: float) -> Any:
+    """A sum of the rays that exposed a face in turn, in which each outweighs those after it."""
+    return sum(factor ** (i + 1) * ray for i, ray in enumerate(rays[::-1]))
 
 
 class FacialReduction:
@@ -59,8 +66,8 @@ class FacialReduction:
         """
         form = self.form
         if proof.face is None:
-            if lifted := self._lifted(proof.ray):
-                return lifted
+            if extended := self._extended(proof.ray):
+                return extended
         elif objective := form.objective.on_face(*proof.face):
             self._restart(replace(form, objective=objective), [*self.rays, proof.ray])
             return None
@@ -74,10 +81,10 @@ class FacialReduction:
         self._relax()
         return None
 
-    def _lifted(self, ray: Array) -> Proof | None:
+    def _extended(self, ray: Array) -> Proof | None:
         """Extend a ray that works on a face to all outcomes, by adding the rays that expose it."""
-        for factor in (0.0, *_LIFTS) if self.rays else (0.0,):
-            total = ray + sum(factor ** (i + 1) * one for i, one in enumerate(self.rays[::-1]))
+        for factor in (0.0, *LIFTS) if self.rays else (0.0,):
+            total = ray + lifted(self.rays, factor)
             if (proof := farkas.check(self.stated, total)) and proof.face is None:
                 return proof
         return None

@@ -25,6 +25,8 @@ _MOST_PROJECTIONS = 5
 # A projection is a ridge regression, refined twice. The ridge is ten times a formed Hessian's
 # least damping, and a ridge of the last size holds a row still.
 _RIDGE, _REFINED, _ROUGH, _HELD = 1e-11, (1e-8,) * 3, (1e-3,), 1e20
+# Column generation takes under a second up to this many rows, and settles within so many rounds.
+_MOST_CONE_ROWS, _MOST_CONE_ROUNDS = 300, 10
 
 
 class Hull:
@@ -85,7 +87,37 @@ class Hull:
         for ray, face in ((direction, None), (y, None), (y, self._heavy(weights))):
             if proof := self._refined(self._admissible(ray), face, formed):
                 return proof
-        return None
+        return self._refined(self._in_dual_cone(self._admissible(y)), None, formed)
+
+    def _in_dual_cone(self, ray: Array) -> Array:
+        """The nearest ray that scores no unbounded weight below zero, if the mass is free.
+
+        It is the residual of a nonnegative least squares problem, found by column generation.
+        """
+        from scipy.optimize import nnls
+
+        A, region, used = self.form.A, self.form.objective.region, np.flatnonzero(ray)
+        if region.fixed_mass or region.signed or not 0 < used.size <= _MOST_CONE_ROWS:
+            return 0 * ray
+        if not farkas.limit(self.form, ray) < region.lowest(A.rmatvec(ray), np.inf).value:
+            return 0 * ray
+        ray, widths, chosen = ray.copy(), self.widths[used] + TINY, np.zeros(0, dtype=np.intp)
+        start = ray[used] * widths / np.abs(ray * self.widths).max()
+        ray[used] = start / widths
+        # A row with one bound keeps its sign.
+        signs = np.diag(np.sign(start))[:, np.isinf(self.form.hi - self.form.lo)[used]]
+        for _ in range(_MOST_CONE_ROUNDS):
+            scores = np.where(np.isinf(region.upper), A.rmatvec(ray), 0)
+            scores[chosen] = 0
+            if not (wrong := np.flatnonzero(scores < -_NOISE / 100)).size:
+                break
+            chosen = np.append(chosen, wrong[np.argsort(scores[wrong])[: 2 * used.size]])
+            columns = A.to_matrix(chosen).T @ np.eye(A.m)[:, used] / widths
+            columns = np.hstack([columns.T, signs])
+            ray[used] = (
+                start + columns @ nnls(columns, -start, maxiter=10 * columns.size)[0]
+            ) / widths
+        return self._admissible(ray)
 
     def may_expose(self, y: Array, weights: Array) -> bool:
         """A cheap test of whether some part of y bears only on the outcomes of least weight."""

@@ -38,3 +38,12 @@ def test_a_soft_target_far_out_of_reach_does_not_hold_up_the_other_rows(index):
 @pytest.mark.parametrize("index", [56, 927], ids=["a ray with faint entries", "a tiny mass"])
 def test_extended_cases_in_which_rounding_can_hide_an_error(index):
     assert planted.judge(planted.extended_case(9, index)) == ("right", "")
+
+
+@pytest.mark.parametrize(
+    "index",
+    [1331, 880, 1570],
+    ids=["a ray for a free mass", "a ray for signed weights", "a face that a finite y reaches"],
+)
+def test_extended_cases_that_need_a_ray(index):
+    assert planted.judge(planted.extended_case(10, index)) == ("right", "")

@@ -192,9 +192,14 @@ class Objective(ABC):
         Here ``scores`` is ``A'y``, and may be overwritten. ``mean_score`` is ``scores @ weights``.
         """
 
+    @property
+    def steep(self) -> bool:
+        """Whether a weight needs an infinite y to reach an end of its domain."""
+        return True
+
     @abstractmethod
     def at_ends(self, low: Mask, high: Mask) -> Mask:
-        """Of the weights forced to their bounds, those that no finite y would take there."""
+        """Of the weights forced to their bounds, those for which that is an end of the domain."""
 
     @abstractmethod
     def on_face(self, low: Mask, high: Mask) -> Objective | None:

@@ -186,10 +186,12 @@ class Separable(Objective):
         t = phi.ratio(s)
         return float(self.prior[free] @ np.abs(phi.value(t) + phi.conjugate(s) - s * t))
 
+    @property
+    def steep(self) -> bool:
+        return all(self.divergence._steep)
+
     def at_ends(self, low: Mask, high: Mask) -> Mask:
-        steep = self.divergence._steep
-        low = low & (self.lower == self._domain[0]) & steep[0]
-        high = high & (self.upper == self._domain[1]) & steep[1]
+        low, high = low & (self.lower == self._domain[0]), high & (self.upper == self._domain[1])
         return np.asarray((low | high) & self.region.movable)
 
     def on_face(self, low: Mask, high: Mask) -> Objective | None:

@@ -16,7 +16,9 @@ from ..._results import multipliers
 from ..._verify.certificate import DEFAULT_TOL
 from ..._verify.verdict import Verdict
 from ...errors import InfeasibleError, NoThresholdError
+from ..._verify.verifier import certify
 from .. import driver
+from ..facial import LIFTS, lifted
 
 if TYPE_CHECKING:
     from ..._model.custom.norm import CustomNorm
@@ -77,6 +79,12 @@ def _hard_solution(form: Form, block: Block) -> Verdict | None:
         verdict = None
     if verdict is not None and not verdict.rays:
         return verdict
+    if verdict is not None and not form.objective.steep:
+        # The weights reach the face at a finite y, which lies far enough along the rays.
+        for factor in LIFTS:
+            y = verdict.y + lifted(verdict.rays, factor)
+            if (finite := certify(hard, verdict.weights, y, verdict.tol)).ok:
+                return finite
     # The other hard blocks may be at fault: they raise if they clash, and may fix weights.
     others = form.hard & ~rows_of([block], form.lo.size)
     if not others.any():
