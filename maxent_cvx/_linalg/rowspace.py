@@ -23,6 +23,8 @@ _RESOLVED = 1e-6
 _DEFINITE = 1e-9
 # A combination is constant if it varies by at most this share of the terms that it adds up.
 CONSTANT = 32 * EPS
+# A row must vary by this many times that before it can count as resolved.
+_CLEAR = 16
 # Each refinement gains the digits of the resolved rows' covariance, which are at least five.
 _MOST_REFINEMENTS = 3
 # After a correction this small, the next would be below `CONSTANT`.
@@ -72,20 +74,20 @@ class RowSpace:
         basis[self.resolved] = np.linalg.inv(self.cholesky)
         return np.hstack([basis, self.weak[:, varying] / self.spread[varying]])
 
-    def inconsistency(self, rhs: Array, leeway: Array) -> Array | None:
-        """The least change that takes ``rhs`` into the covariance's range, if within leeway."""
+    def inconsistency(self, rhs: Array, allowed: Array) -> Array | None:
+        """The least change that takes ``rhs`` into the covariance's range, if it is allowed."""
         null = self.null
-        spread = leeway[:, None] ** 2 * null
+        spread = allowed[:, None] ** 2 * null
         system = null.T @ spread
         size = np.sqrt(system.diagonal() + TINY)
         scaled = system / size / size[:, None] + CONSTANT * size.size * np.eye(size.size)
         change = spread @ (np.linalg.solve(scaled, rhs @ null / size) / size)
-        return change if (np.abs(change) <= leeway).all() else None
+        return change if (np.abs(change) <= allowed).all() else None
 
     def solve(self, rhs: Array) -> Array:
         """``inv(covariance) rhs``, with the least spread that counts in place of none."""
-        pull = rhs @ self.weak / np.maximum(self.spread, CONSTANT) ** 2
-        return np.asarray(_solved(self.cholesky, self.resolved, rhs) + self.weak @ pull)
+        along = rhs @ self.weak / np.maximum(self.spread, CONSTANT) ** 2
+        return np.asarray(_solved(self.cholesky, self.resolved, rhs) + self.weak @ along)
 
 
 def of_rows(
@@ -148,7 +150,7 @@ def _decided(
 
     m, magnitude = size.size, np.where(magnitude > 0, magnitude, 1.0)
     # A row that varies only by its own rounding must not pass as resolved.
-    size = size + magnitude * (16 * CONSTANT / np.sqrt(_RESOLVED))
+    size = size + magnitude * (_CLEAR * CONSTANT / np.sqrt(_RESOLVED))
     scaled = covariance / size / size[:, None]
     factor, order, rank = np.zeros((0, 0)), np.arange(m) + 1, 0
     if scaled.diagonal().max(initial=0) > _RESOLVED:

@@ -13,6 +13,11 @@ from .._base import deadline
 # ECOS and SCS catch Ctrl-C themselves, and report it by these codes.
 _ECOS_INTERRUPTED, _SCS_INTERRUPTED = -4, -5
 _TIME_LIMITS = {"CLARABEL": "time_limit", "SCS": "time_limit_secs"}
+# Clarabel's accuracy and step fraction: near its limit first, and at last its default accuracy with
+# shorter steps. An answer within the next factor is accepted.
+_ATTEMPTS, _REDUCED = ((1e-13, 0.99), (1e-11, 0.8), (1e-8, 0.8)), 1e3
+# SCS reads a time limit of zero as none.
+_AN_INSTANT = 1e-6
 _STATING_OPTIONS = ("canon_backend", "enforce_dpp", "ignore_dpp")
 
 
@@ -50,7 +55,7 @@ def solve_quietly(problem: cp.Problem, solver: str, options: dict[str, Any]) -> 
             solver, verbose=verbose, solver_opts=options, **{"ignore_dpp": True, **stating}
         )
         if math.isfinite(seconds := deadline.remaining()) and solver in _TIME_LIMITS:
-            options[_TIME_LIMITS[solver]] = max(seconds, 1e-6)
+            options[_TIME_LIMITS[solver]] = max(seconds, _AN_INSTANT)
         raw = chain.solve_via_data(problem, data, False, verbose, options)
     except cp.SolverError as error:
         return Report(f"solver_error ({error})")
@@ -67,9 +72,9 @@ def solve_quietly(problem: cp.Problem, solver: str, options: dict[str, Any]) -> 
 
 def solve_tightly(problem: cp.Problem) -> bool:
     """Solve a small cone program as accurately as Clarabel can, and say whether it did."""
-    for accuracy, stride in ((1e-13, 0.99), (1e-11, 0.8), (1e-8, 0.8)):
+    for accuracy, stride in _ATTEMPTS:
         options = dict.fromkeys(("tol_gap_abs", "tol_gap_rel", "tol_feas"), accuracy)
-        options |= {f"reduced_{name}": 1e3 * accuracy for name in options}
+        options |= {f"reduced_{name}": _REDUCED * accuracy for name in options}
         report = solve_quietly(problem, "CLARABEL", {**options, "max_step_fraction": stride})
         deadline.check()
         if report.status.startswith("optimal"):

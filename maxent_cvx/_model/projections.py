@@ -12,7 +12,14 @@ import numpy as np
 
 from .._base.inputs import EPS, Array
 
+# Keeps a zero from a logarithm or a denominator.
 _TINY = 1e-300
+# Newton's method stops at a step of this size, since the step itself doubles the digits.
+_HALF_THE_DIGITS = 1e-8
+# A bound on its steps. Bisection is geometric, and takes a bracket's ends to be at most so unlike.
+_MOST_STEPS, _WIDEST_BRACKET = 100, 1e-6
+# The exponential of more than this is not a float.
+_OVERFLOW = 700.0
 
 
 def dual_exponent(p: float) -> float:
@@ -39,7 +46,7 @@ def project(point: Array, metric: Array, p: float) -> tuple[Array, Array, Array]
     """Minimise ``sum(metric * (x - point)**2)`` over ``||x||_p <= 1``.
 
     Returns x, and the Jacobian in the coordinates ``sqrt(metric) * x``, which is
-    ``diag(slope) - outer(bend, bend)``.
+    ``diag(slope) - outer(rank_one, rank_one)``.
     """
     size = np.abs(point)
     length = norm(size, p)
@@ -49,87 +56,92 @@ def project(point: Array, metric: Array, p: float) -> tuple[Array, Array, Array]
     if math.isinf(p):
         return np.clip(point, -1, 1), (size <= 1) * 1.0, np.zeros_like(point)
     if not _all(outside):
-        x, slope, bend = point.copy(), np.ones_like(point), np.zeros_like(point)
+        x, slope, rank_one = point.copy(), np.ones_like(point), np.zeros_like(point)
         metric = np.broadcast_to(metric, point.shape)[outside]
-        x[outside], slope[outside], bend[outside] = project(point[outside], metric, p)
-        return x, slope, bend
+        x[outside], slope[outside], rank_one[outside] = project(point[outside], metric, p)
+        return x, slope, rank_one
     if p == 1:
         x, slope, normal = _onto_diamond(size, metric)
     else:
         x, slope, normal = _onto_curved(size, metric, p, length)
     normal = normal / np.sqrt(metric)
-    bend = slope * normal
-    bend /= (np.sqrt(np.vecdot(bend, normal)) + _TINY)[..., None]
-    return np.copysign(x, point), slope, np.copysign(bend, point)
+    rank_one = slope * normal
+    rank_one /= (np.sqrt(np.vecdot(rank_one, normal)) + _TINY)[..., None]
+    return np.copysign(x, point), slope, np.copysign(rank_one, point)
 
 
 def _onto_diamond(size: Array, metric: Array) -> tuple[Array, Array, Array]:
-    """Solve ``sum(max(size - price / metric, 0)) = 1`` by sorting the break points."""
+    """Solve ``sum(max(size - dual / metric, 0)) = 1`` by sorting the break points."""
     breaks = size * metric
     order = np.argsort(-breaks, axis=-1)
     totals, gives = (np.take_along_axis(v, order, -1).cumsum(axis=-1) for v in (size, 1 / metric))
-    price = ((totals - 1) / gives).max(axis=-1, keepdims=True)
-    alive = breaks >= np.minimum(price, breaks.max(axis=-1, keepdims=True))
+    dual = ((totals - 1) / gives).max(axis=-1, keepdims=True)
+    alive = breaks >= np.minimum(dual, breaks.max(axis=-1, keepdims=True))
     give = alive / metric
-    x = alive * size - price * give
+    x = alive * size - dual * give
     # Far from the ball the subtraction cancels, so put the sum back on 1.
     x -= (x.sum(axis=-1, keepdims=True) - 1) * (give / give.sum(axis=-1, keepdims=True))
     return np.maximum(x, 0), alive * 1.0, alive * 1.0
 
 
 def _onto_curved(size: Array, metric: Array, p: float, length: Any) -> tuple[Array, Array, Array]:
-    """Find the price at which ``x + price / metric * x**(p - 1) = size`` has norm 1.
+    """Find the multiplier, ``dual``, at which ``x + dual / metric * x**(p - 1) = size`` has norm 1.
 
-    Newton's method runs on ``||x||**(1 - p)``, which is nearly linear in the price at both ends.
+    Newton's method runs on ``||x||**(1 - p)``, which is nearly linear in it at both ends.
     """
-    power, dual = p - 1, dual_exponent(p)
-    below, above = norm(metric * np.maximum(size - 1, 0), dual), norm(metric * size, dual)
+    power, d = p - 1, dual_exponent(p)
+    below, above = norm(metric * np.maximum(size - 1, 0), d), norm(metric * size, d)
     # Exact if the metric is uniform and p = 2, or if the point is far out.
-    price = above * (1 - 1 / length)
-    price = _pick(price > below, price, below)
+    dual = above * (1 - 1 / length)
+    dual = _pick(dual > below, dual, below)
     if p != 2:
         log_size, log_metric = np.log(size + _TINY), np.log(metric)
         log_x = log_size - np.log(length)[..., None]
-    for _ in range(100):
+    for _ in range(_MOST_STEPS):
         if p == 2:
-            slope = metric / (metric + price[..., None])
+            slope = metric / (metric + dual[..., None])
             x = normal = size * slope
             length = np.sqrt(np.vecdot(x, x))
         else:
-            log_pull = np.log(price + _TINY)[..., None] - log_metric
-            log_x, slope = _shrunk(log_size, log_pull, power, log_x)
+            log_factor = np.log(dual + _TINY)[..., None] - log_metric
+            log_x, slope = _shrunk(log_size, log_factor, power, log_x)
             x = np.exp(log_x)
             length = norm(x, p)
             normal = (x / length[..., None]) ** power * length[..., None]
-        # The rate at which x falls as the price rises, and the change in price that gives norm 1.
+        # The rate at which x falls as the multiplier rises, and its change that gives norm 1.
         fall = slope * normal / metric
         rate = np.vecdot(fall, normal) / length**2 + _TINY
         log_length = np.log(length)
         growth = -power * log_length
-        guess = price - np.expm1(_pick(growth < 700, growth, 700.0)) * length / (power * rate)
-        margin = 1e-8 * min(power, 1) * price
-        near = (abs(guess - price) <= margin) | (above - below <= margin)
+        guess = dual - np.expm1(_pick(growth < _OVERFLOW, growth, _OVERFLOW)) * length / (
+            power * rate
+        )
+        margin = _HALF_THE_DIGITS * min(power, 1) * dual
+        near = (abs(guess - dual) <= margin) | (above - below <= margin)
         if _all(near | (abs(log_length) <= 4 * EPS)):
             break
-        below, above = _pick(length > 1, price, below), _pick(length > 1, above, price)
-        middle = _pick(below > 1e-6 * above, below, 1e-6 * above) ** 0.5 * above**0.5
-        price = _pick((guess >= below) & (guess <= above), guess, middle)
+        below, above = _pick(length > 1, dual, below), _pick(length > 1, above, dual)
+        middle = (
+            _pick(below > _WIDEST_BRACKET * above, below, _WIDEST_BRACKET * above) ** 0.5
+            * above**0.5
+        )
+        dual = _pick((guess >= below) & (guess <= above), guess, middle)
     return np.maximum(x - fall * (log_length / rate)[..., None], 0) * (size > 0), slope, normal
 
 
-def _shrunk(log_size: Array, log_pull: Array, power: float, log_x: Array) -> tuple[Array, Array]:
-    """Solve ``x + pull * x**power = size`` from a guess, and give dx / dsize.
+def _shrunk(log_size: Array, log_factor: Array, power: float, log_x: Array) -> tuple[Array, Array]:
+    """Solve ``x + factor * x**power = size`` from a guess, and give dx / dsize.
 
     In logarithms the left side is convex, so Newton's method converges from anywhere.
     """
-    log_x = np.minimum(log_x, (log_size - log_pull) / power)
-    for _ in range(60):
-        total = np.logaddexp(log_x, log_pull + power * log_x)
+    log_x = np.minimum(log_x, (log_size - log_factor) / power)
+    for _ in range(_MOST_STEPS):
+        total = np.logaddexp(log_x, log_factor + power * log_x)
         share = np.exp(log_x - total)
         growth = power + (1 - power) * share
         move = (total - log_size) / growth
         log_x = log_x - move
-        if np.maximum.reduce(np.abs(move), axis=None) * max(power, 1) <= 1e-8:
+        if np.maximum.reduce(np.abs(move), axis=None) * max(power, 1) <= _HALF_THE_DIGITS:
             break
     return log_x, share / growth
 

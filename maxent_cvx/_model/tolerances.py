@@ -1,6 +1,6 @@
 """The residuals that ``.within`` allows, for each built-in distortion.
 
-In the dual, a tolerance charges its support function: the greatest ``y @ r`` over those residuals.
+In the dual, a tolerance adds its support function: the greatest ``y @ r`` over those residuals.
 By Moreau's identity, its proximal map is what projecting onto them leaves over.
 """
 

@@ -41,8 +41,8 @@ def dual_function(problem: Any, *, limits: Any = None, ax: Axes | None = None) -
     Examples
     --------
     >>> import maxent_cvx as mx
-    >>> wish = (mx.mean([0, 1]) == 0.9).soft(mx.Norm(1), sigma=1)
-    >>> mx.plots.dual_function(mx.Problem().subject_to(heads=wish)).get_xlabel()
+    >>> heads = (mx.mean([0, 1]) == 0.9).soft(mx.Norm(1), sigma=1)
+    >>> mx.plots.dual_function(mx.Problem().subject_to(heads=heads)).get_xlabel()
     'y for heads'
     """
     m = _drawable_rows(form_of(problem))

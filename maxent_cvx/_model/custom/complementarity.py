@@ -10,9 +10,11 @@ import math
 
 import numpy as np
 
-from ..._base.inputs import Array, Mask
+from ..._base.inputs import TINY, Array, Mask
 
 Equations = tuple[Array, Array, Array]
+# An interior-point solver leaves what should vanish at about the root of its tolerance.
+_AT_TIP, _ON_EDGE = 1e-6, 1e-5
 
 
 def zero(s: Array, z: Array) -> Equations:
@@ -54,7 +56,7 @@ def semidefinite(s: Array, z: Array) -> Equations:
     basis = np.maximum(basis, basis.mT)
     values, vectors = np.linalg.eigh(np.tensordot(s - z, basis, 1))
     turned = vectors.mT[:, None] @ basis @ vectors[:, None]
-    kept, sizes = np.maximum(values, 0), np.abs(values) + 1e-300
+    kept, sizes = np.maximum(values, 0), np.abs(values) + TINY
     shares = (kept[:, None] + kept[..., None]) / (sizes[:, None] + sizes[..., None])
     slope = np.einsum("naij,nij,nbij->nab", turned, shares, turned, optimize=True)
     return s - np.einsum("naii,ni->na", turned, kept), np.eye(d) - slope, slope
@@ -80,8 +82,8 @@ def power(s: Array, z: Array, exponents: Array) -> Equations:
     dual = (z[:, 0] / a) ** a * (z[:, 1] / (1 - a)) ** (1 - a) >= np.abs(z[:, 2])
     residual, in_s, in_z = _smooth(s, z, normal, tangent, a * (1 - a) * mean, dual)
     # Along an edge the surface has no normal, and the cone acts as two signs.
-    edge = np.abs(s[:, 2]) < 1e-10 * s[:, :2].max(axis=1)
-    edge &= np.abs(z[:, 2]) < 1e-5 * np.abs(z).max(axis=1)
+    edge = np.abs(s[:, 2]) < _ON_EDGE**2 * s[:, :2].max(axis=1)
+    edge &= np.abs(z[:, 2]) < _ON_EDGE * np.abs(z).max(axis=1)
     binds = ((s <= z) & [True, True, False])[edge]
     residual[edge] = np.where(binds, s[edge], z[edge])
     in_s[edge], in_z[edge] = binds[:, None] * np.eye(3), ~binds[:, None] * np.eye(3)
@@ -104,7 +106,6 @@ def _smooth(
     in_z[:, :, 2] -= normal * normal[:, 2:]
     residual[:, 2] = np.minimum(depth, multiple)
     in_s[:, 2], in_z[:, 2, 2] = binds * normal, ~binds[:, 0] * normal[:, 2]
-    # An interior-point solver leaves a slack that should vanish near the root of its tolerance.
-    tip = dual & (np.abs(s).max(axis=1) <= 1e-6 * np.minimum(np.abs(z).max(axis=1), 1))
+    tip = dual & (np.abs(s).max(axis=1) <= _AT_TIP * np.minimum(np.abs(z).max(axis=1), 1))
     residual[tip], in_s[tip], in_z[tip] = s[tip], np.eye(3), 0
     return residual, in_s, in_z

@@ -12,6 +12,9 @@ from ..._base.inputs import Array
 from ..distortions import Distortion
 from .penalty import support
 
+# Rays to try, their ends (a power of two, which scales exactly), and the default tol on slopes.
+_RANDOM_RAYS, _FAR, _SAME_SLOPE = 8, 2.0**40, 1e-9
+
 
 @dataclass(frozen=True)
 class CustomNorm:
@@ -37,11 +40,11 @@ class CustomNorm:
 def custom_norm(distortion: Distortion, size: int) -> CustomNorm | None:
     """The distortion as a norm, if it behaves as one along the axes and some random rays."""
     axes = np.eye(size)
-    for r in np.vstack([axes, -axes, np.random.default_rng(0).normal(size=(8, size))]):
+    for r in np.vstack([axes, -axes, np.random.default_rng(0).normal(size=(_RANDOM_RAYS, size))]):
         with np.errstate(all="ignore"):
-            slopes = [distortion.value(t * r) / t for t in (2.0**-40, 2.0**40)]
+            slopes = [distortion.value(t * r) / t for t in (1 / _FAR, _FAR)]
         # A convex function with the same slope at both ends of a ray is linear between them.
-        if not (0 < slopes[0] < np.inf and abs(slopes[1] / slopes[0] - 1) <= 1e-9):
+        if not (0 < slopes[0] < np.inf and abs(slopes[1] / slopes[0] - 1) <= _SAME_SLOPE):
             return None
     norm = CustomNorm(distortion, size)
     # These directions span the space with positive weights, so they bound the whole unit ball.

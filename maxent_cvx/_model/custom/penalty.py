@@ -31,6 +31,10 @@ _FAILED = 1e-7
 _PATIENCE = 30
 # The Jacobian's eigenvalues are known to about this.
 _SLOPE_ROUNDING = 1e-10
+# Two digits of room, on a program's error and on a guess at a unit.
+_SAFETY = 100
+# The squares of units within this many powers of the step are floats.
+_MOST_POWERS = 120
 
 
 class ConicProx(NamedTuple):
@@ -73,7 +77,7 @@ class CustomPenalty:
         self._unsolved = 0
 
     def prox(self, y: Array, low: Array, high: Array, metric: Array) -> ConicProx:
-        """Minimise the block's charge plus the distance of the moments from ``metric * y``."""
+        """Minimise the block's penalty plus the distance of the moments from ``metric * y``."""
         nearest = np.clip(metric * y, low, high)
         miss, room = metric * y - nearest, (low - nearest, high - nearest)
         found = self._last and self._solved(*self._last, miss, room, metric)
@@ -92,7 +96,7 @@ class CustomPenalty:
     ) -> ConicProx | None:
         spread, best = np.sqrt(metric), None
         reach = np.abs(miss / spread).max()
-        typical = np.maximum(np.abs(miss), np.minimum(spread * reach, np.abs(miss).max()) / 100)
+        typical = np.maximum(np.abs(miss), np.minimum(spread * reach, np.abs(miss).max()) / _SAFETY)
         typical, direction = (typical, miss) if reach else (spread, spread)
         typical = typical * self._shrinkage(direction, metric)
         # If the units turn out wrong, the residual that was found suggests better ones.
@@ -140,7 +144,7 @@ class CustomPenalty:
         p, q = np.zeros((2, program.A.shape[1]))
         p[:m], q[:m] = unit**2 / metric, -unit * miss / metric
         q[2 * m] = (block.sigma or 0) * epigraph.size
-        # The duals are about as large as the lesser of the miss's pull and the distortion's.
+        # The duals are about as large as the lesser of the miss's gradient and the distortion's.
         cost = min(filter(None, (np.abs(q[:m]).max(), q[2 * m])), default=p.max())
         # A bound that is far off, in this unit, cannot bind.
         low, high = (np.clip(end / unit, -(_UNIT_RANGE**2), _UNIT_RANGE**2) for end in room)
@@ -199,9 +203,9 @@ def support(distortion: Distortion, radius: float, y: Array) -> float:
         q[:m] = -direction * epigraph.unit / size
         start = program.interior_point(p, q, b)
         point = start and program.refined(p, q, b, start)
-    if not point or not point.error < 1e-6:
+    if not point or not point.error < 10 * _FAILED:
         return math.inf
-    value = -q @ point.x + 100 * point.error * (1 + np.abs(point.x).max())
+    value = -q @ point.x + _SAFETY * point.error * (1 + np.abs(point.x).max())
     return float(value * size * np.abs(y).max())
 
 
@@ -216,7 +220,7 @@ def _largest_share(holds: Callable[[float], bool], highest: int) -> float:
 
 
 def _epigraph(distortion: Distortion, typical: Array) -> _Epigraph:
-    exponents = np.round(np.log(typical) / math.log(_UNIT_STEP)).clip(-120, 120)
+    exponents = np.round(np.log(typical) / math.log(_UNIT_STEP)).clip(-_MOST_POWERS, _MOST_POWERS)
     assert isinstance(distortion, StatedDistortion)
     compiled = _compiled.__wrapped__ if distortion.parameters() else _compiled
     return compiled(distortion, tuple(exponents))

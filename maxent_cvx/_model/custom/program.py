@@ -36,6 +36,10 @@ _CONES: dict[str, tuple[Callable[..., Any], Callable[..., complementarity.Equati
     "exp": (lambda _: clarabel.ExponentialConeT(), complementarity.exponential),
     "p3d": (clarabel.PowerConeT, complementarity.power),
 }
+# Shorter steps than Clarabel's 0.99 keep it from stalling at the edge of a cone.
+_STEP_FRACTION = 0.95
+# A step that leaves the first share of the error is idle. Once solved, one must leave the second.
+_IDLE, _CONVERGING = 0.9, 0.4
 
 
 class Point(NamedTuple):
@@ -47,15 +51,15 @@ class Point(NamedTuple):
     error: float = math.inf
     factor: Any = None
 
-    def response(self, pulls: Array) -> Array:
+    def response(self, forces: Array) -> Array:
         """The change in x for each column of changes to ``-q``."""
-        rhs = np.zeros((self.factor.shape[0], pulls.shape[1]))
-        rhs[: len(pulls)] = pulls
+        rhs = np.zeros((self.factor.shape[0], forces.shape[1]))
+        rhs[: len(forces)] = forces
         first = self.factor.solve(rhs)
         # One more solve takes out the effect of the regularisation.
         pushed = _REGULARISATION * first
         pushed[self.x.size : -self.z.size] = 0
-        return np.asarray((first + self.factor.solve(pushed))[: len(pulls)])
+        return np.asarray((first + self.factor.solve(pushed))[: len(forces)])
 
 
 class ConeProgram:
@@ -87,7 +91,7 @@ class ConeProgram:
         settings.verbose, settings.time_limit = False, deadline.remaining()
         settings.tol_gap_abs = settings.tol_gap_rel = settings.tol_feas = SOLVED
         settings.tol_infeas_abs = settings.tol_infeas_rel = SOLVED
-        settings.max_step_fraction = 0.95
+        settings.max_step_fraction = _STEP_FRACTION
         P = sparse.diags_array(p, format="csc")
         found = clarabel.DefaultSolver(P, q, self.A, b, self._cones, settings).solve()
         if str(found.status).endswith("Infeasible"):
@@ -104,9 +108,9 @@ class ConeProgram:
             if not (math.isfinite(error) and np.isfinite(jacobian.data).all()):
                 break
             ratios = np.divide(errors[2:], errors[1:-1])
-            if np.count_nonzero(ratios > 0.9) > _MOST_IDLE_STEPS:
+            if np.count_nonzero(ratios > _IDLE) > _MOST_IDLE_STEPS:
                 break
-            if best.error <= SOLVED and error > 0.4 * best.error:
+            if best.error <= SOLVED and error > _CONVERGING * best.error:
                 break
             try:
                 factor = splu(jacobian)

@@ -86,8 +86,8 @@ class Rebuilt(NamedTuple):
     mass: Any = 1.0
 
 
-class Leeway(NamedTuple):
-    """How far each outcome's score can fall and rise without moving its weight."""
+class NormalCone(NamedTuple):
+    """How far each score can fall and rise without moving its weight, as at a bound it can."""
 
     fall: Array
     rise: Array
@@ -220,7 +220,7 @@ class Objective(ABC):
         """How fast each weight falls as its score rises."""
 
     @abstractmethod
-    def leeway(self, scores: Array, weights: Array, tol: float) -> Leeway:
+    def normal_cone(self, scores: Array, weights: Array, tol: float) -> NormalCone:
         """The room that the scores have at a solution."""
 
     @abstractmethod

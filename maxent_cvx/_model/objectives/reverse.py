@@ -11,7 +11,7 @@ import numpy as np
 
 from ..._base.inputs import Array, Mask
 from ..._linalg.operator import Operator
-from .base import Leeway, Link, Objective, Rebuilt, Tilt, falling_root, weighted_tilt
+from .base import Link, NormalCone, Objective, Rebuilt, Tilt, falling_root, weighted_tilt
 from .region import Region
 from .softmax import LEAST_FLOAT, Softmax
 
@@ -149,9 +149,9 @@ class Reversed(Objective):
         # An outcome with weight but no source gives way freely.
         return np.where(sourced | self._empty(weights, tol), rates, _UNLIMITED * rates.sum())
 
-    def leeway(self, scores: Array, weights: Array, tol: float) -> Leeway:
+    def normal_cone(self, scores: Array, weights: Array, tol: float) -> NormalCone:
         empty = self._empty(weights, tol)
-        return Leeway(np.where(empty, np.maximum(scores, 0), 0), np.where(empty, np.inf, 0))
+        return NormalCone(np.where(empty, np.maximum(scores, 0), 0), np.where(empty, np.inf, 0))
 
     def ratios(self, scores: Array) -> Array:
         return np.where(scores > 0, 1 / scores, np.nan)

@@ -15,7 +15,7 @@ from ..._linalg.operator import Operator
 from ..divergences import ChiSquared, Divergence
 from .base import (
     LOG_LINK,
-    Leeway,
+    NormalCone,
     Objective,
     Rebuilt,
     Tilt,
@@ -208,7 +208,7 @@ class Separable(Objective):
     def rates(self, scores: Array, weights: Array, tol: float) -> Array:
         return self._slopes(-scores, 0.0, weights, ~np.logical_or(*self._at_bounds(weights)))
 
-    def leeway(self, scores: Array, weights: Array, tol: float) -> Leeway:
+    def normal_cone(self, scores: Array, weights: Array, tol: float) -> NormalCone:
         lowest, highest = self._at_bounds(weights)
         near, far = np.full(self.k, 1 / _KINK_RANGE), np.full(self.k, _KINK_RANGE)
         for _ in range(_HALVINGS if (lowest ^ highest).any() else 0):
@@ -218,7 +218,7 @@ class Separable(Objective):
             near, far = np.where(held, middle, near), np.where(held, far, middle)
         free = ~self.region.movable
         fall = np.where(highest | free, np.inf, np.where(lowest, near, 0))
-        return Leeway(fall, np.where(lowest | free, np.inf, np.where(highest, near, 0)))
+        return NormalCone(fall, np.where(lowest | free, np.inf, np.where(highest, near, 0)))
 
     @cached_property
     def _ratio_limits(self) -> tuple[Array, Array]:

@@ -12,7 +12,7 @@ import numpy as np
 from ..._base.inputs import Array, Mask
 from ..._linalg import curvature, sweep
 from ..._linalg.operator import Operator
-from .base import LOG_LINK, Leeway, Objective, Rebuilt, Tilt, merged_logs
+from .base import LOG_LINK, NormalCone, Objective, Rebuilt, Tilt, merged_logs
 from .region import Region
 
 if TYPE_CHECKING:
@@ -145,8 +145,8 @@ class Softmax(Objective):
     def rates(self, scores: Array, weights: Array, tol: float) -> Array:
         return weights
 
-    def leeway(self, scores: Array, weights: Array, tol: float) -> Leeway:
-        return Leeway(free := np.where(self.region.movable, 0.0, np.inf), free)
+    def normal_cone(self, scores: Array, weights: Array, tol: float) -> NormalCone:
+        return NormalCone(free := np.where(self.region.movable, 0.0, np.inf), free)
 
     def ratios(self, scores: Array) -> Array:
         return np.exp(-scores)

@@ -28,7 +28,7 @@ class BlockModel:
 
 
 def block_model(block: Block, moments: Any, lo: Array, hi: Array) -> BlockModel:
-    """State ``lo <= moments - r <= hi`` and charge for the residual r."""
+    """State ``lo <= moments - r <= hi`` and penalise the residual r."""
     if block.distortion is None:
         return bounded(moments, lo, hi)
     r = cp.Variable(block.size, name="r")

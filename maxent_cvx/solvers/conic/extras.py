@@ -70,7 +70,7 @@ def _mass(answer: Answer) -> float:
     return float(np.abs(answer.weights).sum()) or 1.0
 
 
-def clash(form: Form) -> InfeasibleError | None:
+def conflict(form: Form) -> InfeasibleError | None:
     """The error, if no weights meet both the extra constraints and the hard rows."""
     names = [*form.names(form.hard), *form.extras]
     if (ray := _refutation(form, names)) is None:

@@ -81,7 +81,10 @@ def reported(problem: cp.Problem) -> dict[str, Any]:
 
 
 def _settings(solver: str, k: int, polish: bool) -> dict[str, Any]:
-    """Defaults that bound the work, and are tighter when no polishing follows."""
+    """Defaults that bound the work, and are tighter when no polishing follows.
+
+    Polishing needs about half the digits. The figures solved the most hard cases in trials.
+    """
     if solver == "ECOS":
         if math.isfinite(deadline.remaining()):
             raise ValueError("ECOS has no time limit. Pass max_iters, or use another solver.")
@@ -111,7 +114,7 @@ def concluded(
     polish = polish and not form.extras and answer is not None
     exact = _exact(form, answer, tol) if polish else _exact(form, answer, DEFAULT_TOL)
     if answer is None:
-        raise (form.extras and extras.clash(form)) or ConvergenceError(
+        raise (form.extras and extras.conflict(form)) or ConvergenceError(
             f"{solver} gave no answer ({details['status']}), and there is no proof that the "
             "problem is infeasible. Try another solver, or pass other options to this one.",
             details=details,
@@ -126,11 +129,11 @@ def concluded(
         result = _unpolished(form, solver, answer, exact, details, tol)
     except ConvergenceError as error:
         deadline.check()
-        raise (form.extras and extras.clash(form)) or error from None
+        raise (form.extras and extras.conflict(form)) or error from None
     if (
         form.extras
         and result.certificate.feasibility > _SUSPECT_MISS
-        and (proof := extras.clash(form))
+        and (proof := extras.conflict(form))
     ):
         raise proof
     return result
@@ -141,7 +144,7 @@ def _exact(form: Form, answer: Answer | None, tol: float) -> Solution | None:
     rows, start = replace(form, extras={}), None if answer is None else answer.y
     with suppress(ConvergenceError):
         if answer is not None and answer.exponent is not None:
-            # Any clash among the rows is worded below, without the extra one.
+            # Any conflict among the rows is worded below, without the extra one.
             with suppress(InfeasibleError):
                 return driver.solve(extras.with_cost(form, answer), tol, np.append(answer.y, 1))
         found = driver.solve(rows, tol, start)

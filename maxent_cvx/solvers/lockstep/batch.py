@@ -68,6 +68,7 @@ class _Problems(NamedTuple):
 def runs(penalty: Penalty, n: int, k: int) -> list[slice]:
     """Split n problems of k outcomes into batches: none, if lockstep does not suit them."""
     m = penalty.lo.size
+    # The data, and about four vectors over the outcomes and twelve over the rows.
     each = (m + 4) * (max(k, m) + 12 if penalty.couplings else k + 12)
     if penalty.custom or each > _BATCH_ENTRIES:
         return []

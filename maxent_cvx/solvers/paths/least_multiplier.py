@@ -13,7 +13,7 @@ from ..._model.blocks import Block
 from ..._model.cones import solve_tightly
 from ..._model.custom.norm import CustomNorm
 from ..._model.distortions import QUIET_DENOMINATOR, Norm
-from ..._model.objectives.base import Leeway
+from ..._model.objectives.base import NormalCone
 from ..._model.projections import dual_exponent
 from ..._results.multipliers import Dependence, misses, sides
 from ..._verify.verdict import Verdict
@@ -33,7 +33,7 @@ _VANISHED = 1e-8
 
 
 def least_multiplier(
-    verdict: Verdict, rows: slice, norm: Norm | CustomNorm, moves: Dependence, room: Leeway
+    verdict: Verdict, rows: slice, norm: Norm | CustomNorm, moves: Dependence, room: NormalCone
 ) -> Array:
     """Move y as far as lowers the dual norm of some rows, and give those.
 

@@ -15,8 +15,8 @@ from ..._model.form import Form
 from ..._results import multipliers
 from ..._verify.certificate import DEFAULT_TOL
 from ..._verify.verdict import Verdict
-from ...errors import InfeasibleError, NoThresholdError
 from ..._verify.verifier import certify
+from ...errors import InfeasibleError, NoThresholdError
 from .. import driver
 from ..facial import LIFTS, lifted
 
@@ -98,7 +98,7 @@ def _least(verdict: Verdict, block: Block, norm: Norm | CustomNorm) -> Array:
         return y
     with np.errstate(all="ignore"):
         scores, weights = np.asarray(verdict.scores()), np.asarray(verdict.weights)
-        room = verdict.face.leeway(scores, weights, verdict.tol)
+        room = verdict.face.normal_cone(scores, weights, verdict.tol)
     moves = multipliers.dependence(verdict, multipliers.loose_rows(verdict), room.pinned)
     if not moves.basis[block.rows].any():
         return y
