@@ -186,19 +186,20 @@ def planted_queries():
 def test_a_fault_in_limes_batch(inject, monkeypatch, fault):
     neighbors, points, w = planted_queries()
 
-    def finished(original, *arguments):
-        weights, y = original(*arguments)
+    def faulty(original, rows, y, logs):
+        weights = original(rows, y, logs)
         if fault == "wrong y":
-            return softmax(-np.vecmat(1.01 * y, arguments[1].A), axis=1), 1.01 * y
+            y *= 1.01
+            return softmax(-np.vecmat(y, rows.A), axis=1)
         factors = {"skipped outcomes": np.arange(8) > 1, "stray prior": np.linspace(1, 1.01, 8)}
         weights = weights * factors[fault] if fault in factors else weights[:, ::-1]
-        return weights / weights.sum(axis=1, keepdims=True), y
+        return weights / weights.sum(axis=1, keepdims=True)
 
     if fault == "skipped constraint":
         kept = np.array([1.0, 1.0, 0.0])
         inject(batch, "_centred", lambda centred, A, b: centred(A * kept[:, None], b * kept))
     else:
-        inject(batch, "_finished", finished)
+        inject(batch, "_weights", faulty)
     monkeypatch.setattr(batch, "_MOST_ROUNDS", 15)
     assert_allclose(lime_weights(neighbors, points, mx.Squared(), 2.0), w, atol=1e-7)
 

@@ -117,13 +117,11 @@ def _descend(penalty: Penalty, A: Array, b: Array, tol: float, answers: Answers)
         answers.y[live], leaving = state.y, rule.arrived.copy()
         if leaving.any():
             chosen, y = live[leaving], state.y[leaving]
-            weights, y = _finished(
-                penalty, problems.only(leaving), y, state.tilt.logs[leaving], tol
-            )
+            weights = _weights(problems.only(leaving), y, state.tilt.logs[leaving])
             targets, objective = b[chosen], Softmax(A.shape[2])
             stated = Form(DenseBatch(A[chosen]), targets, targets, tuple(penalty.blocks), objective)
             passed = answers.certified[chosen] = certify(stated, weights, y, tol).ok
-            answers.weights[chosen], answers.y[chosen] = weights, y
+            answers.weights[chosen] = weights
             leaving[rule.arrived] = passed | np.isnan(y).any(axis=1)
         if leaving.all() or rounds >= _MOST_ROUNDS or deadline.remaining() < 0:
             return
@@ -161,17 +159,8 @@ def _largest(values: Array) -> tuple[Any, Any]:
     return np.arange(len(values))[:, None], values.argmax(axis=1, keepdims=True)
 
 
-def _finished(
-    penalty: Penalty, rows: _Problems, y: Array, logs: Array, tol: float
-) -> tuple[Array, Array]:
-    """The weights and multipliers to put to the verifier."""
-    if penalty.cap is not None and penalty.ridge is None:
-        # A row with all its entries on one side of its target is missed by any weights, so its
-        # multiplier ends at the cap.
-        side = (rows.A > rows.b[..., None]).any(axis=2) * 1.0 - (rows.A < rows.b[..., None]).any(
-            axis=2
-        )
-        y = np.where((side != 0) & (side * y < (1 - tol / 8) * penalty.cap), side * penalty.cap, y)
+def _weights(rows: _Problems, y: Array, logs: Array) -> Array:
+    """The weights to put to the verifier."""
     exponents = np.vecmat(-y, rows.A)
     # With a large y, rounding in A'y alone would move the moments by more than tol. Within
     # that rounding, the logs that were carried from step to step are the better value.
@@ -179,4 +168,4 @@ def _finished(
     exponents -= exponents[top] - logs[top]
     rounding = ROUNDING * np.vecmat(np.abs(y), np.abs(rows.A))
     rounding += rounding[top]
-    return _normalised(rows.A, logs.clip(exponents - rounding, exponents + rounding))[0].weights, y
+    return _normalised(rows.A, logs.clip(exponents - rounding, exponents + rounding))[0].weights

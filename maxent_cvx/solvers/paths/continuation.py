@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -24,8 +23,6 @@ from ..many import Solve
 
 # With no more points than this, warm starts are as fast as a batch.
 _FEWEST_TOGETHER = 3
-# Solved points this close, in standard deviations of A'y, can be interpolated between.
-_NEAR = 1.5
 # Past this degree, a polynomial magnifies the error in its points more than it gains.
 _MOST_POINTS_EXTRAPOLATED = 7
 
@@ -57,17 +54,9 @@ def follow(form: Form, block: Block, sigmas: Array, solve: Solve, watch: Watch) 
             keep(last := last - 1, solution(verdict, "NEWTON", {"iterations": 0}))
         if last > _FEWEST_TOGETHER and shared.suits(family):
             solve_at(0, None)
-            gaps = [(0, last)]
-            for low, high in gaps:
-                if high - low > 1 and _distance(solved[low], solved[high]) > _NEAR:
-                    middle = (low + high) // 2
-                    share = (sigmas[middle] - sigmas[low]) / (sigmas[high] - sigmas[low])
-                    solve_at(middle, (1 - share) * solved[low].y + share * solved[high].y)
-                    gaps += [(low, middle), (middle, high)]
-            places = sorted(solved)
-            left = np.setdiff1d(np.arange(last), places)
-            ends = np.transpose([solved[i].y for i in places])
-            y = np.transpose([np.interp(sigmas[left], sigmas[places], row) for row in ends])
+            left = np.arange(1, last)
+            shares = (sigmas[left, None] - sigmas[0]) / (sigmas[last] - sigmas[0])
+            y = (1 - shares) * solved[0].y + shares * solved[last].y
 
             def accept(members: Array, verdict: Verdict, steps: Array) -> None:
                 for j in np.flatnonzero(verdict.ok).tolist():
@@ -95,15 +84,10 @@ def _past_threshold(top: Verdict, family: Family, block: Block, sigmas: Array) -
             yield verdict
 
 
-def _distance(first: Solution, second: Solution) -> float:
-    """The root of the relative entropies of two solutions from each other, added."""
-    return math.sqrt(abs((first.y - second.y) @ (first.verdict.moments - second.verdict.moments)))
-
-
 def _extrapolated(sigma: float, sigmas: Array, earlier: list[Solution]) -> Array:
     """Extend the y of earlier solutions, nearest first, by a polynomial in sigma or 1 / sigma.
 
-    Penalty are added only while they shrink, so a kink in the path lowers the degree.
+    Terms are added only while they shrink, so a kink in the path lowers the degree.
     """
     scale, y = earlier[0].verdict.scale, np.array([one.y for one in earlier])
     # Measuring the nodes from the target keeps their products in range.
