@@ -7,6 +7,7 @@ from ._base.tables import Table
 from ._model.constraints import Constraint
 from ._model.distortions import Custom, Distortion, Huber, Norm, Squared
 from ._model.divergences import KL, ChiSquared, CressieRead, Divergence, Logit
+from ._model.marginals import Marginal, marginal
 from ._model.moments import Moment, mean, probability, total
 from ._results.batch import Batch
 from ._results.penalties import RowSets
@@ -43,6 +44,7 @@ __all__ = [
     "Huber",
     "InfeasibleError",
     "Logit",
+    "Marginal",
     "Moment",
     "NoMinimiserError",
     "Norm",
@@ -60,6 +62,7 @@ __all__ = [
     "correlation",
     "cvar",
     "entropy_balance",
+    "marginal",
     "mean",
     "probability",
     "quantile",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Self
 
@@ -20,7 +21,7 @@ from ._base.labels import (
     vector_index,
 )
 from ._base.watch import Watch
-from ._model import priors
+from ._model import marginals, priors
 from ._model.blocks import Block
 from ._model.builder import Builder
 from ._model.constraints import Constraint, Resolution, View
@@ -28,6 +29,8 @@ from ._model.distortions import Distortion
 from ._model.divergences import Divergence, checked_divergence
 from ._model.family import stated_family
 from ._model.form import Form, standard_form
+from ._model.layout import Layout, read_prior
+from ._model.marginals import Marginal
 from ._model.moments import Moment
 from ._model.objectives.base import Objective
 from ._model.objectives.reverse import Reversed
@@ -53,13 +56,24 @@ class BaseProblem(Builder):
     _fixed_mass = True
     _signed = False
 
-    def __init__(self, k: int | None, index: Any) -> None:
+    # Whether marginals were stated with no prior, so that the table is not known until the end.
+    _shapeless = False
+
+    def __init__(self, layout: Layout | None, index: Any) -> None:
         super().__init__()
-        self._k, self._index = k, index
+        self._layout, self._index = layout, index
+        self._k = None if layout is None else layout.size
 
     @abstractmethod
     def _objective(self, k: int, log_prior: Array | None = None) -> Objective:
         """The objective for k outcomes, with the problem's own prior unless another is given."""
+
+    def subject_to(self, /, *unnamed: Any, **named: Any) -> Self:
+        problem = self
+        if self._layout is None and any(map(marginals.is_marginal, (*unnamed, *named.values()))):
+            problem = self._copy()
+            problem._shapeless = True
+        return Builder.subject_to(problem, *unnamed, **named)
 
     def solve(
         self,
@@ -160,7 +174,7 @@ class BaseProblem(Builder):
         with deadline.limit(deadline.checked_seconds(time_limit)):
             form = self.form
             objective_of = partial(self._objective, form.A.k)
-            family = stated_family(form, self._statements, targets, priors, objective_of)
+            family = stated_family(form, self._placed()._statements, targets, priors, objective_of)
             y = None if start is None else _multipliers(form, start, "start")
             route = self._route(form, solver, tol, options.pop("polish", True), options, None)
             plain = solver.upper() in ("AUTO", "NEWTON") and not options
@@ -235,6 +249,7 @@ class BaseProblem(Builder):
         ('exponential_form', 'gap')
         """
         form = self.form
+        w = form.layout.flat(w, "w") if form.layout else w
         shared_index(self._index, vector_index(w), "w")
         weights = as_floats(w, "w")
         if weights.size != form.A.k or max(weights.shape, default=1) != weights.size:
@@ -263,6 +278,8 @@ class BaseProblem(Builder):
 
     @cached_property
     def _form(self) -> Form:
+        if self._shapeless:
+            return self._placed()._form
         rows: dict[str, Any] = {}
         extras, views = {}, {}
         for name, statement in self._statements.items():
@@ -273,6 +290,11 @@ class BaseProblem(Builder):
             else:
                 extras[name] = statement
         known, resolution = self, Resolution({})
+        if views and self._table:
+            raise ValueError(
+                f"Constraint {next(iter(views))!r} is a view, which needs a vector of scenarios, "
+                "but the prior is a table. State its rows with mean(), or flatten the prior."
+            )
         if views:
             known = self.replace(**dict.fromkeys(views))
             resolution = next(iter(views.values())).resolve(views, known)
@@ -289,8 +311,27 @@ class BaseProblem(Builder):
         }
         return standard_form(
             rows, self._objective(k), extras=extras, index=known._index,
-            notes=resolution.notes, tuned_to=resolution.tuned_to,
+            notes=resolution.notes, tuned_to=resolution.tuned_to, layout=self._table,
         )  # fmt: skip
+
+    @property
+    def _table(self) -> Layout | None:
+        """The layout, unless the outcomes are just a list."""
+        if self._layout is None or not self._layout.is_vector:
+            return self._layout
+        return self._layout if any(map(marginals.is_marginal, self._statements.values())) else None
+
+    def _placed(self) -> Self:
+        """The same problem, on the table that its targets describe if it has no prior."""
+        if not self._shapeless:
+            return self
+        problem = self._copy()
+        problem._shapeless = False
+        if any(map(marginals.is_marginal, self._statements.values())):
+            problem._layout = marginals.inferred(self._statements)
+            problem._k = problem._layout.size
+        given = self._statements.items()
+        return problem.replace(**{n: one for n, one in given if isinstance(one, Constraint)})
 
     def _varied(self, form: Form, name: str | None) -> Block:
         """The block whose sigma is to vary while all the rows stay as they are."""
@@ -352,7 +393,7 @@ class BaseProblem(Builder):
                 return statement
             if callable(statement):
                 return StatedFunction(name, statement, self._k) if self._k else snapshot(statement)
-            hint = "compare it with a target" if isinstance(statement, Moment) else (
+            hint = "compare it with a target" if isinstance(statement, Moment | Marginal) else (
                 "write mx.mean(x) == b, or a function of w that returns CVXPY constraints"
             )  # fmt: skip
             raise TypeError(f"{what} is a {type(statement).__name__}, not a constraint: {hint}.")
@@ -361,6 +402,14 @@ class BaseProblem(Builder):
                 f"{what} is the mean of a function. Pass its values at the outcomes, or use "
                 "ContinuousProblem."
             )
+        if marginals.is_marginal(statement):
+            statement = replace(statement, total=not self._fixed_mass)
+            if self._layout is not None:
+                statement = marginals.placed(statement, self._layout, what).checked(name)
+            if self._fixed_mass:
+                marginals.refuse_counts(statement, what)
+            self._shapeless = self._layout is None
+            return statement
         if statement.total == self._fixed_mass:
             raise ValueError(
                 f"{what} is a total, but the weights add up to one. Use mean(), or give the "
@@ -368,6 +417,15 @@ class BaseProblem(Builder):
                 if statement.total
                 else f"{what} is a mean, but with mass='free' the weights have no fixed sum. Write "
                 "total(x) == b for a total, or total(x - b) == 0 for a mean."
+            )
+        if self._shapeless:
+            return statement
+        if self._layout:
+            statement = self._layout.flattened(statement, what)
+        if statement.cells:
+            raise ValueError(
+                f"{what} has values of shape {statement.cells}, but needs one entry or one row "
+                "for each outcome. For a table, give a prior of that shape."
             )
         m, k = statement.rows.shape
         if self._k not in (None, k):
@@ -426,9 +484,10 @@ class Problem(BaseProblem):
 
     Parameters
     ----------
-    prior : array_like of shape (k,), optional
-        Probabilities or counts, which may hold zeros. The default is uniform.
-    log_prior : array_like of shape (k,), optional
+    prior : array_like of shape (k,), or a table of any shape, optional
+        Probabilities or counts, which may hold zeros. The default is uniform. The cells of a
+        table are the outcomes, and `marginal` constrains its sums.
+    log_prior : array_like, optional
         The prior's logarithm, up to a constant unless the mass is free.
     divergence : Divergence, optional
         The measure of distance from the prior. The default is `KL`.
@@ -468,20 +527,25 @@ class Problem(BaseProblem):
         self._divergence, self._fixed_mass = checked_divergence(divergence), mass == "fixed"
         self._signed = self._divergence.lower < 0
         read = priors.normalised_log_prior if self._fixed_mass else priors.log_measure
-        self._log_prior = read(prior, log_prior)
+        given = log_prior if prior is None else prior
+        flat, layout = read_prior(given, "log_prior" if prior is None else "The prior")
+        self._log_prior = read(None, flat) if prior is None else read(flat, log_prior)
+        if layout and len(layout.shape) > 1:
+            ratio_bounds = priors.flat_bounds(ratio_bounds, "ratio_bounds", layout)
+            weight_bounds = priors.flat_bounds(weight_bounds, "weight_bounds", layout)
         self._ratio_bounds = priors.checked_bounds(
             ratio_bounds, "ratio_bounds", signed=self._signed
         )
         self._weight_bounds = priors.checked_bounds(
             weight_bounds, "weight_bounds", signed=self._signed
         )
-        index = vector_index(log_prior if prior is None else prior)
+        index = vector_index(given) if layout and layout.is_vector else None
         for end in (
             *(() if ratio_bounds is None else ratio_bounds),
             *(() if weight_bounds is None else weight_bounds),
         ):
             index = shared_index(index, vector_index(end), "A bound on the weights")
-        super().__init__(None if self._log_prior is None else self._log_prior.size, index)
+        super().__init__(layout, index)
 
     @classmethod
     def from_arrays(
@@ -503,10 +567,11 @@ class Problem(BaseProblem):
     @property
     def prior(self) -> Array:
         """The prior, scaled to sum to one unless the mass is free."""
+        table = self._placed()._table
         if self._log_prior is not None:
-            return np.exp(self._log_prior)
-        k = self._k or self.form.A.k
-        return np.full(k, 1 / k if self._fixed_mass else 1.0)
+            return np.exp(self._log_prior).reshape(table.shape if table else -1)
+        k = table.size if table else self._k or self.form.A.k
+        return np.full(table.shape if table else k, 1 / k if self._fixed_mass else 1.0)
 
     @property
     def divergence(self) -> Divergence:
@@ -541,11 +606,12 @@ class ReverseProblem(BaseProblem):
 
     def __init__(self, source: Any = None) -> None:
         self._source = None
+        flat, layout = read_prior(source, "The source")
         if source is not None:
-            masses = priors.masses(source, "The source")
+            masses = priors.masses(flat, "The source")
             masses /= masses.max()
             self._source = frozen(masses / masses.sum())
-        super().__init__(None if self._source is None else self._source.size, vector_index(source))
+        super().__init__(layout, vector_index(source) if layout and layout.is_vector else None)
 
     @classmethod
     def from_arrays(

@@ -218,7 +218,7 @@ def multipliers_in_order(given: Any, form: Any, what: str) -> Any:
                 raise ValueError(
                     f"{what} has {np.size(part)} value(s) for {block.name!r}, not {block.size}."
                 )
-        return np.hstack(parts or [()])
+        return np.hstack([np.ravel(part) for part in parts or [()]])
     keys, values = found = Labelled.vector(given)
     if keys is None:
         return getattr(values, "y", values)

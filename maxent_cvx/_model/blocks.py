@@ -22,6 +22,8 @@ class Block:
     distortion: FixedDistortion | None = None
     sigma: float | None = None
     radius: float | None = None
+    # That of the target, for the marginal of a table.
+    shape: tuple[int, ...] = ()
 
     @property
     def size(self) -> int:
@@ -40,6 +42,8 @@ class Block:
         """The name of one of its rows."""
         if self.scalar:
             return self.name
+        if self.labels is None and self.shape:
+            return f"{self.name}{list(map(int, np.unravel_index(position, self.shape)))}"
         return f"{self.name}[{position if self.labels is None else self.labels[position]}]"
 
 

@@ -42,6 +42,8 @@ class Constraint:
     total: bool = False
     # The constant in the moment, which has been taken from the bounds.
     offset: Array | float = 0.0
+    # As in `Moment`, until a problem has checked it.
+    cells: tuple[int, ...] = ()
 
     __bool__ = refuse_truth_value
 

@@ -164,6 +164,8 @@ def _view_line(label: str, view: Any) -> Line:
 def _moment_lines(label: str, statement: Constraint, unknown: str) -> Iterator[Line]:
     mean, total = Formula("E[", rf"\mathbb{{E}}_{unknown}["), Formula("total[", r"\mathrm{total}[")
     moment = (total if statement.total else mean) + name(label) + "]"
+    if axes := getattr(statement.rows, "axes", ()):
+        moment = words(f"marginal({', '.join(map(str, axes))})") + "[" + name(label) + "]"
     if statement.distortion is not None:
         moment = moment + " - " + _residual(label)
     lo, hi = map(np.ravel, np.broadcast_arrays(statement.lo, statement.hi))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,9 +11,11 @@ import numpy as np
 from .._base.containers import column_labels, index_of, is_dict
 from .._base.inputs import Array, as_real
 from .._base.labels import label_order, shared_index
+from .._linalg.margins import MarginRows
 from .blocks import Block
 from .constraints import Constraint
 from .form import Form
+from .layout import Slab
 from .objectives.base import Objective
 
 # Every member keeps its weights, so this is 4 GB.
@@ -79,11 +81,16 @@ def stated_family(
             raise ValueError(f"targets names {name!r}, but the moment constraints are {names}.")
         sides = _sides(name, constraint, given)
         tables |= {f"The {what} of {name!r}": table for what, table in sides.items()}
+        if isinstance(constraint.rows, MarginRows):
+            axes, whose = constraint.rows.axes, f"A target of {name!r}"
+            sides = {what: _flat(table, form, axes, whose) for what, table in sides.items()}
         ends[name] = [
             _targets(table, constraint, f"The {what} of {name!r}") for what, table in sides.items()
         ]
     if not tables:
         raise ValueError("Give targets, priors or both, with one row for each problem.")
+    if form.layout and priors is not None:
+        priors = _flat(priors, form, range(len(form.layout.shape)), "A prior")
     logs = None if priors is None else _log_priors(priors, form)
     sizes = {name: len(one) for name, pair in ends.items() for one in pair}
     sizes |= {} if logs is None else {"priors": len(logs)}
@@ -118,6 +125,14 @@ def _sides(name: str, constraint: Constraint, given: Any) -> dict[str, Any]:
             "{'lower': table, 'upper': table}."
         )
     return {"lower bounds": given["lower"], "upper bounds": given["upper"]}
+
+
+def _flat(tables: Any, form: Form, axes: Sequence[int], what: str) -> Any:
+    """One row for each problem, given an array along these axes of the table for each."""
+    listed = isinstance(tables, list | tuple) and tables and index_of(tables[0]) is not None
+    if form.layout is None or not (listed or np.ndim(tables) > 2):
+        return tables
+    return np.array([form.layout.ordered(Slab.of(one, what), axes, what).ravel() for one in tables])
 
 
 def _targets(table: Any, constraint: Constraint, what: str) -> Array:

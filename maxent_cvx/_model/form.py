@@ -10,11 +10,13 @@ import numpy as np
 
 from .._base.borrowed import Borrowed
 from .._base.inputs import Array, Mask
+from .._linalg.margins import MarginRows
 from .._linalg.operator import Operator
 from .._linalg.stacking import rough_sizes, stack
 from .blocks import Block, rows_of
 from .constraints import Constraint
 from .distortions import Huber, Norm, Squared
+from .layout import Layout
 from .objectives.base import Objective
 
 # Squares of entries outside this range could overflow or vanish.
@@ -37,6 +39,8 @@ class Form:
         The powers of two that `equilibrated` applies, if some row is of extreme size.
     tuned_to : frozenset of str
         The blocks at whose present sigma some views were turned into rows.
+    layout : Layout or None
+        The table whose cells the outcomes are, if they are.
     """
 
     A: Operator
@@ -50,6 +54,7 @@ class Form:
     borrowed: tuple[tuple[str, Borrowed], ...] = ()
     unit: Array | None = None
     tuned_to: frozenset[str] = frozenset()
+    layout: Layout | None = None
 
     def equilibrated(self) -> tuple[Form, Array | float]:
         """The same problem with rows that can be squared, and the factor on each row.
@@ -136,7 +141,7 @@ class Form:
         kept = rows | rows_of((block for block in form.blocks if block.distortion), rows.size)
         places = np.append(0, np.cumsum(kept))
         blocks = tuple(
-            replace(block, rows=slice(places[block.rows.start], places[block.rows.stop]))
+            replace(block, rows=slice(places[block.rows.start], places[block.rows.stop]), shape=())
             for block in form.blocks
             if kept[block.rows].any()
         )
@@ -147,9 +152,15 @@ class Form:
     def by_block(self, values: Array) -> dict[str, Any]:
         """Split a vector over the rows by name, with plain numbers for scalar constraints."""
         return {
-            block.name: float(values[block.rows.start]) if block.scalar else values[block.rows]
+            block.name: float(values[block.rows.start])
+            if block.scalar
+            else values[block.rows].reshape(block.shape or -1)
             for block in self.blocks
         }
+
+    def shaped(self, vector: Any) -> Any:
+        """A vector over the outcomes, in the shape of their table if they have one."""
+        return vector if self.layout is None else vector.reshape(self.layout.shape)
 
     def names(self, rows: Mask) -> tuple[str, ...]:
         """The blocks that hold any of these rows."""
@@ -165,9 +176,9 @@ def standard_form(
         rows = slice(start, start := start + given.lo.size)
         if given.radius == 0 and isinstance(given.distortion, Norm | Squared | Huber):
             given = given.hard()
-        blocks.append(
-            Block(name, rows, given.scalar, given.labels, given.stated, given.sigma, given.radius)
-        )
+        shape = given.rows.sizes if isinstance(given.rows, MarginRows) else ()
+        softness = given.stated, given.sigma, given.radius
+        blocks.append(Block(name, rows, given.scalar, given.labels, *softness, shape))
     parts = list(constraints.values())
     A = stack([part.rows for part in parts] or [np.empty((0, objective.k))])
     lo = np.concatenate([part.lo for part in parts] or [np.empty(0)])

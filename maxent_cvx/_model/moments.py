@@ -27,6 +27,8 @@ class Moment:
         The features of each outcome, or a function of x for a continuous problem.
     scalar : bool
         Whether results for it are plain numbers.
+    cells : tuple of int
+        The shape of values with three or more axes, which make up one row.
     """
 
     rows: Any
@@ -36,6 +38,7 @@ class Moment:
     offset: Array | float = 0.0
     borrowed: tuple[Borrowed, ...] = ()
     total: bool = False
+    cells: tuple[int, ...] = ()
 
     # Make NumPy and pandas hand `array == moment` to us.
     __array_ufunc__ = None
@@ -73,6 +76,8 @@ class Moment:
             raise TypeError("Cannot combine the mean of a function with the mean of an array.")
         if self.total != other.total:
             raise TypeError("Cannot combine a mean with a total: a problem takes one or the other.")
+        if self.cells and other.cells and self.cells != other.cells:
+            raise ValueError(f"Cannot combine values of shapes {self.cells} and {other.cells}.")
         rows: Any
         labels = None
         if is_function(self.rows):
@@ -96,6 +101,7 @@ class Moment:
             self.offset + other.offset,
             _still_borrowed(rows, self, other),
             self.total,
+            self.cells or other.cells,
         )
 
     def __mul__(self, factor: Any) -> Moment:
@@ -167,7 +173,7 @@ class Moment:
             lo, hi = lo - self.offset, hi - self.offset
         return Constraint(
             self.rows, lo, hi, self.scalar, self.labels, self.index,
-            borrowed=self.borrowed, total=self.total, offset=self.offset,
+            borrowed=self.borrowed, total=self.total, offset=self.offset, cells=self.cells,
         )  # fmt: skip
 
 
@@ -179,7 +185,7 @@ def mean(values: Any) -> Moment:
     values : array_like of shape (k,) or (k, m), or callable
         One entry, or one row, per outcome. Data frames, dicts of columns, sparse and Dask
         arrays and SciPy LinearOperators work. For a `ContinuousProblem`, a vectorised function
-        of x.
+        of x. If the prior is a table, one value for each cell may also come in its shape.
 
     Examples
     --------
@@ -193,10 +199,12 @@ def mean(values: Any) -> Moment:
 def _of_table(values: Any, called: str) -> Moment:
     what = f"The argument of {called}"
     table, index = as_table(values, what, order="F"), table_index(values, what)
-    if table.ndim not in (1, 2) or 0 in table.shape:
+    if not table.ndim or 0 in table.shape:
         raise ValueError(
             f"{called} needs one entry or one row for each outcome, but got shape {table.shape}."
         )
+    if table.ndim > 2:
+        return Moment(rows := table.reshape(1, -1), borrowed=borrow(rows), cells=table.shape)
     if table.ndim == 1:
         return Moment(rows := table[None], index=index, borrowed=borrow(rows))
     return Moment(rows := table.T, False, column_labels(values), index, borrowed=borrow(rows))

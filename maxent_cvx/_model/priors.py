@@ -11,6 +11,7 @@ import numpy as np
 from .._base.inputs import Array, as_floats, as_real, frozen
 from .._base.threads import fold
 from .divergences import Divergence
+from .layout import Layout
 from .objectives.base import Objective
 from .objectives.separable import Exponential, Separable, in_weights
 from .objectives.softmax import Softmax
@@ -87,6 +88,13 @@ def _normalised_logs(prior: Any) -> Array:
         peak = checked.max()
         logs -= math.log(peak) + math.log((checked / peak).sum())
     return logs
+
+
+def flat_bounds(bounds: Any, what: str, layout: Layout) -> Any:
+    """A pair of bounds, with any end that has the shape of the table as a vector."""
+    if not hasattr(bounds, "__len__") or len(bounds) != 2:
+        return bounds
+    return tuple(layout.flat(end, f"An end of {what}") for end in bounds)
 
 
 def checked_bounds(bounds: Any, what: str, *, signed: bool = False) -> Bounds | None:

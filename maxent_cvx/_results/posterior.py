@@ -18,6 +18,7 @@ class Posterior:
     """What any object with ``weights`` that sum to one can report.
 
     ``values`` has one entry, or one row, per outcome, and need not be among the constraints.
+    For a table of weights, it may have their shape.
     A pandas frame gives labelled results; anything else gives numbers and arrays.
 
     Examples
@@ -41,7 +42,7 @@ class Posterior:
         return self._sum(self._w, values)
 
     def _sum(self, weights: Array, values: Any) -> Any:
-        if is_sparse(values) or is_operator(values):
+        if is_sparse(values := self._flat(values)) or is_operator(values):
             rows = self._one_per_outcome(as_table(values, "The values")).T
             check_finite_rows(rows if rows.ndim == 2 else rows[None], "The values")
             return _labelled(rows @ weights, values)
@@ -72,12 +73,12 @@ class Posterior:
 
         Several levels give one row each.
         """
-        levels, table = checked_levels(level, closed=True), self._read(values)
+        levels, table = checked_levels(level, closed=True), self._read(values := self._flat(values))
         return _labelled(self._quantiles(table, levels), values, levels)
 
     def cvar(self, loss: Any, level: Any = 0.95) -> Any:
         """The mean of the largest ``1 - level`` of the loss, splitting the outcome at the VaR."""
-        levels, table = checked_levels(level), self._read(loss)
+        levels, table = checked_levels(level), self._read(loss := self._flat(loss))
         tails = [
             var + self._w @ np.maximum(table - var, 0) / (1 - one)
             for one, var in zip(levels.flat, self._quantiles(table, levels.ravel()), strict=True)
@@ -130,15 +131,20 @@ class Posterior:
             )
         return self._w
 
+    def _flat(self, values: Any) -> Any:
+        """Values in the shape of a table of weights, as one for each outcome."""
+        return values
+
     def _read(self, values: Any) -> Array:
+        values = self._flat(values)
         table = outcome_values(values, "The values")
         shared_index(self.index, table_index(values, "The values"), "The values' index")
         return np.asarray(self._one_per_outcome(table))
 
     def _one_per_outcome(self, table: Any) -> Any:
-        if table.shape[0] != len(self.weights):
+        if table.shape[0] != self.weights.size:
             raise ValueError(
-                f"The values have shape {table.shape}, but there are {len(self.weights)} "
+                f"The values have shape {table.shape}, but there are {self.weights.size} "
                 "outcomes. Give one entry, or one row, per outcome."
             )
         return table

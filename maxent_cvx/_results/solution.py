@@ -41,7 +41,7 @@ class Solution(Summarised, Posterior):
 
     Attributes
     ----------
-    weights : ndarray of shape (k,)
+    weights : ndarray of shape (k,), or in the shape of a table
         They sum to one, unless the mass is free.
     y : ndarray of shape (m,)
         The multipliers of all rows in order, with ``w ∝ q exp(-A'y)``: at least zero on an upper
@@ -106,7 +106,7 @@ class Solution(Summarised, Posterior):
     def effective_size(self) -> float:
         """Kish's effective sample size, ``sum(w)**2 / sum(w**2)``."""
         total = 1.0 if self.form.objective.fixed_mass else float(self.weights.sum())
-        return total and total**2 / float(self.weights @ self.weights)
+        return total and total**2 / float(self.verdict.weights @ self.verdict.weights)
 
     @property
     def form(self) -> Form:
@@ -116,7 +116,7 @@ class Solution(Summarised, Posterior):
     @cached_property
     def prior(self) -> Array:
         """The prior, or the source of a reversed problem. With a fixed mass, it sums to one."""
-        return np.asarray(frozen(self.form.objective.prior))
+        return np.asarray(frozen(self.form.shaped(self.form.objective.prior)))
 
     @property
     def index(self) -> Any:
@@ -223,11 +223,14 @@ class Solution(Summarised, Posterior):
 
     def total(self, values: Any) -> Any:
         """``sum_j w[j] * values[j]``. With a free mass, `mean` divides this by ``sum(w)``."""
-        return self._sum(np.asarray(self.weights), values)
+        return self._sum(np.asarray(self.verdict.weights), values)
+
+    def _flat(self, values: Any) -> Any:
+        return self.form.layout.flat(values, "The table of values") if self.form.layout else values
 
     @cached_property
     def _w(self) -> Array:
-        weights = np.asarray(self.weights)
+        weights = np.asarray(self.verdict.weights)
         if self.form.objective.fixed_mass:
             return weights
         if not (total := weights.sum()):
@@ -326,7 +329,7 @@ def solution(
         with np.errstate(all="ignore"):
             log_weights = verdict.face.log_weights(verdict.scores())
     return Solution(
-        frozen(weights),
+        form.shaped(frozen(weights)),
         frozen(verdict.y + 0.0),
         Status.BOUNDARY if forced_by else Status.OPTIMAL,
         float(verdict.divergence),
@@ -337,5 +340,5 @@ def solution(
         forced_by,
         details,
         verdict,
-        frozen(log_weights),
+        None if log_weights is None else form.shaped(frozen(log_weights)),
     )

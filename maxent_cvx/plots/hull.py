@@ -85,7 +85,7 @@ def moment_hull(problem: Any, rows: Any = None, *, ax: Axes | None = None) -> Ax
     ax.plot(*start, "s", color="0.35", markersize=5, label=f"{called} mean")
     _draw_target(ax, form, chosen, points[:, corners])
     if solution is not None:
-        achieved = features @ np.asarray(solution.weights)
+        achieved = features @ np.asarray(solution.verdict.weights)
         ax.plot(*achieved, "o", color=SOLUTION, markersize=5, label="solution")
     elif ray is not None:
         _draw_proof(ax, form, ray, chosen)

@@ -46,12 +46,12 @@ def prior_and_solution(
     'pips'
     """
     solution = solution_of(solution)
-    called, prior = reference_name(solution.form), solution.prior
+    called, prior = reference_name(solution.form), solution.prior.ravel()
     xlabel, values = _default_x(solution.form) if x is None else (getattr(x, "name", ""), x)
     shared_index(solution.index, vector_index(x), "x")
     values = _one_per_outcome(as_numpy(values), prior.size, "x")
-    series = ((called, prior, PRIOR), ("solution", solution.weights, SOLUTION))
-    either = prior + np.asarray(solution.weights)
+    series = ((called, prior, PRIOR), ("solution", solution.verdict.weights, SOLUTION))
+    either = prior + np.asarray(solution.verdict.weights)
     if bins is not None or _is_numeric(values):
         values = as_floats(values, "x")
         distinct = np.unique(values)
@@ -105,7 +105,7 @@ def exponential_form(solution: Any, *, weights: Any = None, ax: Axes | None = No
         )
     log_prior = objective.log_q
     if weights is None:
-        log_weights = np.asarray(solution.log_weights)
+        log_weights = np.asarray(solution.log_weights).ravel()
     else:
         shared_index(solution.index, vector_index(weights), "weights")
         given = _one_per_outcome(masses(weights, "weights"), log_prior.size, "weights")

@@ -29,6 +29,7 @@ from .facial import FacialReduction
 from .failures import unverified
 from .newton import State, iterate
 from .progress import Progress
+from .proportional import table_start
 
 # A Hessian of this order takes 200 MB, and a second to factor.
 MOST_DENSE_ROWS = 5000
@@ -151,6 +152,8 @@ class _Run:
 
     def _descend(self, start: Start) -> Start | Verdict | Proof | str:
         """Iterate until there is an outcome, or a better place to start again from."""
+        if better := table_start(start, self.faces.hull):
+            return better
         rule = Damped(start, self.penalty, self.curvature, self.tol)
         self.state, progress = rule.state, Progress(rule)
         if not self.steps and start.y.any() and starts.worse_than_zero(rule):

@@ -8,11 +8,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
-from .._base import deadline
 from .._base.inputs import Array
+from .._linalg.fitting import Margin, fit_once
 from .blocks import Stated
 from .cells import crossed
 
@@ -29,7 +30,6 @@ def proportional_start(blocks: Sequence[Stated], base: Array) -> Array | None:
     margins = [block for block in blocks if block.target.values is None and block.target.exact]
     if len(margins) < 2:
         return None
-    # Two halves of the margins index a table, so a sweep is just two products with it.
     halves: tuple[list[Stated], list[Stated]] = ([], [])
     for block in sorted(margins, key=lambda block: -len(block.totals)):
         min(halves, key=lambda half: math.prod(len(b.totals) for b in half)).append(block)
@@ -39,26 +39,20 @@ def proportional_start(blocks: Sequence[Stated], base: Array) -> Array | None:
     ]
     table = coo_array((base, (sides[0].of_row, sides[1].of_row)))
     tables = (table, table.T)
-    levels = {
-        block: block.target.level_of_cell[side.example]
-        for half, side in zip(halves, sides, strict=True)
-        for block in half
-    }
-    factors = [np.ones(len(side)) for side in sides]
     y = {block: np.zeros(len(block.totals)) for block in blocks}
+
+    def margin(block: Stated, examples: Array) -> Margin:
+        levels = block.target.level_of_cell[examples]
+        totals = partial(np.bincount, levels, minlength=len(block.totals))
+        return Margin(block.totals, y[block], totals, lambda change: change[levels])
+
+    fitted = [
+        [margin(b, side.example) for b in half] for half, side in zip(halves, sides, strict=True)
+    ]
+    factors = [np.ones(len(side)) for side in sides]
     with np.errstate(all="ignore"):
         for _ in range(_MOST_SWEEPS):
-            deadline.check()
-            moved = 0.0
-            for i, half in enumerate(halves):
-                mass = tables[i] @ factors[1 - i]
-                for block in half:
-                    sums = np.bincount(levels[block], mass * factors[i], len(block.totals))
-                    change = np.where(sums > 0, block.totals / sums, 1.0)
-                    factors[i] *= change[levels[block]]
-                    y[block] -= np.log(change)
-                    moved = max(moved, np.abs(change - 1).max())
-            if moved <= _CONVERGED:
+            if fit_once(fitted, factors, lambda i, factor: tables[i] @ factor) <= _CONVERGED:
                 break
     start = np.concatenate(list(y.values()))
     return start if np.isfinite(start).all() else None

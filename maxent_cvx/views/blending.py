@@ -127,7 +127,7 @@ def blend(opinions: Any, confidence: Any) -> Blend:
                 "them all on one Problem(prior)."
             )
         weights += share * np.asarray(part.weights)
-    return Blend(frozen(weights), frozen(prior), solutions, tuple(shares.tolist()))
+    return Blend(frozen(weights.ravel()), frozen(prior.ravel()), solutions, tuple(shares.tolist()))
 
 
 def _check_distribution(part: Solution | BaseProblem, position: int) -> None:

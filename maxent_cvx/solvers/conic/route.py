@@ -117,7 +117,7 @@ def concluded(
             details=details,
         )
     if exact is not None:
-        distance = np.abs(exact.weights - answer.weights).sum() / exact.verdict.mass
+        distance = np.abs(exact.verdict.weights - answer.weights).sum() / exact.verdict.mass
         details = details | {"distance": float(distance)}
         if polish:
             return _credited(exact, solver, details)
