@@ -31,6 +31,7 @@ nav:
       - sigma.md
       - cvxpy.md
       - reversed.md
+      - tables.md
       - scale.md
       - plots.md
   - Front ends:

@@ -55,7 +55,6 @@ class BaseProblem(Builder):
 
     _fixed_mass = True
     _signed = False
-
     # Whether marginals were stated with no prior, so that the table is not known until the end.
     _shapeless = False
 
@@ -69,6 +68,11 @@ class BaseProblem(Builder):
         """The objective for k outcomes, with the problem's own prior unless another is given."""
 
     def subject_to(self, /, *unnamed: Any, **named: Any) -> Self:
+        """A new problem with more constraints.
+
+        Each is a comparison of moments or of a `marginal`, or a function that takes the CVXPY
+        variable ``w`` and returns convex constraints. Unnamed ones are called c1, c2 and so on.
+        """
         problem = self
         if self._layout is None and any(map(marginals.is_marginal, (*unnamed, *named.values()))):
             problem = self._copy()

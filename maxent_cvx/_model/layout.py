@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,10 +34,17 @@ class Slab(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Layout:
-    """A table's shape, and the labels along each axis that has them."""
+    """A table's shape, and the labels or pandas index ``given`` along each axis that has them."""
 
     shape: tuple[int, ...]
-    labels: tuple[Labels | None, ...]
+    given: tuple[Any, ...]
+
+    @cached_property
+    def labels(self) -> tuple[Labels | None, ...]:
+        """Listed only on demand: a vector's index may be long, and is seldom needed."""
+        return tuple(
+            one if one is None or isinstance(one, tuple) else axis_labels(one) for one in self.given
+        )
 
     @property
     def size(self) -> int:
@@ -118,7 +126,8 @@ def read_prior(given: Any, what: str) -> tuple[Any, Layout | None]:
     values = as_real(given, what)
     if not values.ndim or not values.size:
         return values, None
-    return values.reshape(-1), Layout(values.shape, _keys(given, values.ndim))
+    axes = (index_of(given), column_labels(given)) + (None,) * values.ndim
+    return values.reshape(-1), Layout(values.shape, axes[: values.ndim])
 
 
 def _keys(given: Any, count: int) -> tuple[Labels | None, ...]:

@@ -140,7 +140,7 @@ def refuse_counts(constraint: Constraint, what: str) -> None:
     if shown.any():
         counts = shown.sum() >= 2 and (shown.max() > 1 or not (shown % 1).any())
     else:
-        counts, shown = (hi > 1).any() and not ((0 < hi) & (hi < 1)).any(), hi
+        counts, shown = (hi >= 2).any() and not ((0 < hi) & (hi < 1)).any(), hi
     if counts:
         raise ValueError(
             f"{what} has targets that add up to {math.fsum(shown):g}, but the weights add up to "
