@@ -79,15 +79,19 @@ class Joint:
         self._sides = [MarginRows(table.shape, (*shared, *axes)) for axes in own]
         sizes = [math.prod(table.shape[axis] for axis in axes) for axes in (shared, *own)]
         both = MarginRows(table.shape, (*shared, *own[0], *own[1]))
-        self._matrices = both.totals(table).reshape(sizes)
+        # If one set holds the other the matrices are vectors, and broadcasting is quicker.
+        self._nested = not all(own)
+        self._joint = summed(table, both.axes)
+        if not self._nested:
+            self._joint = both.gather(self._joint).reshape(sizes)
 
     def onto(self, side: int, factor: Array) -> Array:
         """The marginal on one side's axes, of the table times a function of the other side's."""
-        matrices = self._matrices.mT if side else self._matrices
+        if self._nested:
+            return summed(self._joint * factor, self._sides[side].axes)
+        matrices = self._joint.mT if side else self._joint
         vectors = self._sides[1 - side].gather(factor).reshape(len(matrices), -1, 1)
-        # On matrices of one row or column, `@` spends its time between them.
-        found = matrices * vectors if vectors.shape[1] == 1 else matrices @ vectors
-        return self._sides[side].spread(found)
+        return self._sides[side].spread(matrices @ vectors)
 
 
 def summed(table: Array, kept: Collection[int]) -> Array:
