@@ -32,6 +32,7 @@ nav:
       - cvxpy.md
       - reversed.md
       - many.md
+      - tables.md
       - scale.md
       - plots.md
   - Front ends:

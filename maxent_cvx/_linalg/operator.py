@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -39,6 +39,8 @@ class Operator(ABC):
         Whether vectors over the outcomes are NumPy arrays, and not lazy ones.
     shares_sweeps : bool
         Whether `softmax_many`, `exponents` and `measure` take a batch.
+    margins : sequence of (slice, MarginRows)
+        The rows that are sums of a table over some of its axes, which suit proportional fitting.
     """
 
     rounding = ROUNDING
@@ -46,6 +48,7 @@ class Operator(ABC):
     most_formed_rows: int
     in_memory = True
     shares_sweeps = True
+    margins: Sequence[tuple[slice, Any]] = ()
 
     def __init__(self, m: int, k: int) -> None:
         self.m, self.k, self.centre = m, k, np.zeros(m)
