@@ -14,7 +14,8 @@ from ._base.watch import Watch
 from ._results.solution import Solution
 from ._verify.certificate import UNPOLISHED_TOL, Certificate
 from .errors import ConvergenceError, InfeasibleError
-from .problem import CONIC_SOLVERS, BaseProblem, Problem
+from .problem import BaseProblem, Problem
+from .solvers.routing import CONIC_SOLVERS
 
 SOLVERS = (*CONIC_SOLVERS, "NEWTON")
 _FIGURES = tuple(f.name for f in fields(Certificate) if f.name not in ("tol", "form"))

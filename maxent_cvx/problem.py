@@ -1,83 +1,47 @@
-"""The builder: state a problem, then solve it or verify an answer to it."""
+"""The public problems: solve one, or verify an answer to it."""
 
 from __future__ import annotations
 
-from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from ._base import deadline
-from ._base.borrowed import borrow
-from ._base.inputs import Array, as_floats, as_real, as_table, frozen, is_function, positive_number
+from ._base.inputs import Array, as_floats, frozen
 from ._base.labels import (
-    in_label_order,
-    matrix_axes,
     multipliers_in_order,
     shared_index,
     vector_index,
 )
 from ._base.watch import Watch
-from ._model import marginals, priors
+from ._model import priors
 from ._model.blocks import Block
-from ._model.builder import Builder
-from ._model.constraints import Constraint, Resolution, View
+from ._model.constraints import View
 from ._model.distortions import Distortion
 from ._model.divergences import Divergence, checked_divergence
 from ._model.family import stated_family
-from ._model.form import Form, standard_form
-from ._model.layout import Layout, read_prior
-from ._model.marginals import Marginal
-from ._model.moments import Moment
+from ._model.form import Form
+from ._model.layout import read_prior
 from ._model.objectives.base import Objective
 from ._model.objectives.reverse import Reversed
-from ._model.user_constraints import StatedFunction, snapshot
+from ._model.statements import FiniteBuilder
 from ._results.batch import Batch
 from ._results.solution import Solution
-from ._verify.certificate import DEFAULT_TOL, UNPOLISHED_TOL, Certificate
-from .solvers import driver
+from ._verify.certificate import Certificate
 from .solvers.audit import audit
-from .solvers.many import Solve, solve_many
+from .solvers.many import solve_many
 from .solvers.paths.path import Path, checked_sigmas, traced
 from .solvers.paths.threshold import exact_threshold
+from .solvers.routing import route, tolerance
 
 if TYPE_CHECKING:
     from .solvers.conic.model import CvxpyModel
 
-CONIC_SOLVERS = ("CLARABEL", "ECOS", "SCS")
 
-
-class BaseProblem(Builder):
-    """What `Problem` and `ReverseProblem` share: a finite set of outcomes."""
-
-    _fixed_mass = True
-    _signed = False
-    # Whether marginals were stated with no prior, so that the table is not known until the end.
-    _shapeless = False
-
-    def __init__(self, layout: Layout | None, index: Any) -> None:
-        super().__init__()
-        self._layout, self._index = layout, index
-        self._k = None if layout is None else layout.size
-
-    @abstractmethod
-    def _objective(self, k: int, log_prior: Array | None = None) -> Objective:
-        """The objective for k outcomes, with the problem's own prior unless another is given."""
-
-    def subject_to(self, /, *unnamed: Any, **named: Any) -> Self:
-        """A new problem with more constraints.
-
-        Each is a comparison of moments or of a `marginal`, or a function that takes the CVXPY
-        variable ``w`` and returns convex constraints. Unnamed ones are called c1, c2 and so on.
-        """
-        problem = self
-        if self._layout is None and any(map(marginals.is_marginal, (*unnamed, *named.values()))):
-            problem = self._copy()
-            problem._shapeless = True
-        return Builder.subject_to(problem, *unnamed, **named)
+class BaseProblem(FiniteBuilder):
+    """What `Problem` and `ReverseProblem` share: the ways to solve them and to check an answer."""
 
     def solve(
         self,
@@ -121,7 +85,7 @@ class BaseProblem(Builder):
         with Watch(time_limit, progress) as watch:
             form = self.form
             y = None if start is None else _multipliers(form, start, "start")
-            return self._route(form, solver, tol, polish, options, watch)(form, y)
+            return route(form, solver, tol, polish, options, watch)(form, y)
 
     def solve_many(
         self,
@@ -180,11 +144,11 @@ class BaseProblem(Builder):
             objective_of = partial(self._objective, form.A.k)
             family = stated_family(form, self._placed()._statements, targets, priors, objective_of)
             y = None if start is None else _multipliers(form, start, "start")
-            route = self._route(form, solver, tol, options.pop("polish", True), options, None)
+            solve = route(form, solver, tol, options.pop("polish", True), options, None)
             plain = solver.upper() in ("AUTO", "NEWTON") and not options
-            bound = _tolerance(form, tol, polished=True) if plain else None
+            bound = tolerance(form, tol, polished=True) if plain else None
             with Watch(None, progress, family.size, "problem") as watch:
-                return solve_many(family, route, bound, y, watch, keep=errors == "keep")
+                return solve_many(family, solve, bound, y, watch, keep=errors == "keep")
 
     def exact_threshold(self, block: str | None = None) -> float:
         """The least sigma at which a constraint's distortion is zero: Theorem 4.3, made sharp.
@@ -234,8 +198,8 @@ class BaseProblem(Builder):
         values = checked_sigmas(sigmas)
         with Watch(time_limit, progress, np.unique(values).size, "sigma") as watch:
             form = self.form
-            route = self._route(form, solver, tol, polish, options, None)
-            return traced(form, self._varied(form, block), values, route, watch)
+            solve = route(form, solver, tol, polish, options, None)
+            return traced(form, self._varied(form, block), values, solve, watch)
 
     def verify(self, w: Any, y: Any = None, *, tol: float | None = None) -> Certificate:
         """Check anyone's weights against this problem.
@@ -259,7 +223,7 @@ class BaseProblem(Builder):
         if weights.size != form.A.k or max(weights.shape, default=1) != weights.size:
             raise ValueError(f"w has shape {weights.shape}, but there are {form.A.k} outcomes.")
         multipliers = None if y is None else _multipliers(form, y, "y")
-        tol = _tolerance(form, tol, polished=True)
+        tol = tolerance(form, tol, polished=True)
         if not form.extras:
             return audit(form, weights.ravel(), multipliers, tol)
         from .solvers.conic.route import audit_with_extras
@@ -275,68 +239,6 @@ class BaseProblem(Builder):
 
         return CvxpyModel(self.form, elastic=elastic)
 
-    @property
-    def form(self) -> Form:
-        """The stacked rows and bounds that the solvers see, once the data is found unchanged."""
-        return self._form.unchanged()
-
-    @cached_property
-    def _form(self) -> Form:
-        if self._shapeless:
-            return self._placed()._form
-        rows: dict[str, Any] = {}
-        extras, views = {}, {}
-        for name, statement in self._statements.items():
-            if isinstance(statement, Constraint):
-                rows[name] = statement
-            elif isinstance(statement, View):
-                rows[name], views[name] = None, statement
-            else:
-                extras[name] = statement
-        known, resolution = self, Resolution({})
-        if views and self._table:
-            raise ValueError(
-                f"Constraint {next(iter(views))!r} is a view, which needs a vector of scenarios, "
-                "but the prior is a table. State its rows with mean(), or flatten the prior."
-            )
-        if views:
-            known = self.replace(**dict.fromkeys(views))
-            resolution = next(iter(views.values())).resolve(views, known)
-            known = known.subject_to(**resolution.constraints)
-            rows |= {name: known._statements[name] for name in resolution.constraints}
-        if known._k is None:
-            raise ValueError(
-                "The number of outcomes is unknown: give a prior or a moment constraint."
-            )
-        k = known._k
-        extras = {
-            n: f if isinstance(f, StatedFunction) else StatedFunction(n, f, k)
-            for n, f in extras.items()
-        }
-        return standard_form(
-            rows, self._objective(k), extras=extras, index=known._index,
-            notes=resolution.notes, tuned_to=resolution.tuned_to, layout=self._table,
-        )  # fmt: skip
-
-    @property
-    def _table(self) -> Layout | None:
-        """The layout, unless the outcomes are just a list."""
-        if self._layout is None or not self._layout.is_vector:
-            return self._layout
-        return self._layout if any(map(marginals.is_marginal, self._statements.values())) else None
-
-    def _placed(self) -> Self:
-        """The same problem, on the table that its targets describe if it has no prior."""
-        if not self._shapeless:
-            return self
-        problem = self._copy()
-        problem._shapeless = False
-        if any(map(marginals.is_marginal, self._statements.values())):
-            problem._layout = marginals.inferred(self._statements)
-            problem._k = problem._layout.size
-        given = self._statements.items()
-        return problem.replace(**{n: one for n, one in given if isinstance(one, Constraint)})
-
     def _varied(self, form: Form, name: str | None) -> Block:
         """The block whose sigma is to vary while all the rows stay as they are."""
         block = form.block(name)
@@ -346,141 +248,6 @@ class BaseProblem(Builder):
                 "or state those values with mean=, means=, volatilities= or var=."
             )
         return block
-
-    def _route(
-        self,
-        form: Form,
-        solver: str,
-        tol: float | None,
-        polish: bool,
-        options: dict[str, Any],
-        watch: Watch | None,
-    ) -> Solve:
-        """Check the settings of `solve`, and give the function of a form and a start that obeys."""
-        name = solver.upper() if isinstance(solver, str) else solver
-        if name not in ("AUTO", "NEWTON", *CONIC_SOLVERS):
-            raise ValueError(
-                f"solver must be 'auto', 'NEWTON' or one of {CONIC_SOLVERS}, not {solver!r}."
-            )
-        extras = form.extras
-        if name == "AUTO":
-            name = "CLARABEL" if extras else "NEWTON"
-        bound = _tolerance(form, tol, polished=polish or name == "NEWTON")
-        if name != "NEWTON":
-            from .solvers.conic import route
-
-            return lambda form, _: route.solve(form, name, bound, polish, options)
-        if extras:
-            raise ValueError(
-                f"Newton's method takes only moment constraints, and {next(iter(extras))!r} "
-                "is a function of w. Use solver='auto'."
-            )
-        if unknown := options.keys() - {"max_iter", "hessian"}:
-            raise TypeError(f"Newton's method takes max_iter and hessian, not {sorted(unknown)}.")
-        settings = driver.Options(**options)
-        return lambda form, y: driver.solve(form, bound, y, settings, watch)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in self.__dict__.items() if name != "_form"}
-
-    def _accepted(self, name: str, statement: Any) -> Any:
-        """Check one statement against the outcomes known so far, and note what it adds."""
-        what = f"Constraint {name!r}"
-        if not isinstance(statement, Constraint):
-            if isinstance(statement, View):
-                if self._signed or not self._fixed_mass:
-                    raise ValueError(
-                        f"{what} is a view on a distribution, but these weights "
-                        f"{'may be negative' if self._signed else 'have a free mass'}. State its "
-                        "rows with mean() or total()."
-                    )
-                return statement
-            if callable(statement):
-                return StatedFunction(name, statement, self._k) if self._k else snapshot(statement)
-            hint = "compare it with a target" if isinstance(statement, Moment | Marginal) else (
-                "write mx.mean(x) == b, or a function of w that returns CVXPY constraints"
-            )  # fmt: skip
-            raise TypeError(f"{what} is a {type(statement).__name__}, not a constraint: {hint}.")
-        if is_function(statement.rows):
-            raise TypeError(
-                f"{what} is the mean of a function. Pass its values at the outcomes, or use "
-                "ContinuousProblem."
-            )
-        if marginals.is_marginal(statement):
-            statement = replace(statement, total=not self._fixed_mass)
-            if self._layout is not None:
-                statement = marginals.placed(statement, self._layout, what).checked(name)
-            if self._fixed_mass:
-                marginals.refuse_counts(statement, what)
-            self._shapeless = self._layout is None
-            return statement
-        if statement.total == self._fixed_mass:
-            raise ValueError(
-                f"{what} is a total, but the weights add up to one. Use mean(), or give the "
-                "problem mass='free'."
-                if statement.total
-                else f"{what} is a mean, but with mass='free' the weights have no fixed sum. Write "
-                "total(x) == b for a total, or total(x - b) == 0 for a mean."
-            )
-        if self._shapeless:
-            return statement
-        if self._layout:
-            statement = self._layout.flattened(statement, what)
-        if statement.cells:
-            raise ValueError(
-                f"{what} has values of shape {statement.cells}, but needs one entry or one row "
-                "for each outcome. For a table, give a prior of that shape."
-            )
-        m, k = statement.rows.shape
-        if self._k not in (None, k):
-            hint = " They look transposed: mean() takes (k, m), from_arrays (m, k)." * (
-                m == self._k
-            )
-            raise ValueError(
-                f"{what} has values for {k} outcomes, but the problem has {self._k}. Give one "
-                f"entry, or one row, per outcome.{hint}"
-            )
-        self._k, self._index = k, shared_index(self._index, statement.index, what)
-        return statement.checked(name)
-
-    def _with_arrays(
-        self, A: Any, b: Any, sense: Any, distortion: Distortion | None, sigma: float | None
-    ) -> Self:
-        labels, index = matrix_axes(A)
-        b, sense = in_label_order(b, labels, "b"), in_label_order(sense, labels, "sense")
-        rows = as_table(A, "A")
-        rows = rows[None] if rows.ndim == 1 else rows
-        if rows.ndim != 2 or not rows.shape[1]:
-            raise ValueError(f"A must have shape (m, k), one row per moment, not {rows.shape}.")
-        targets = np.array(as_real(b, "b"), dtype=np.float64, ndmin=1)
-        m, k = rows.shape
-        if np.ndim(b) == 0:
-            targets = targets.repeat(m)
-        if targets.size != m or len(targets) != m:
-            hint = " A looks transposed: it needs one row per moment." * (targets.size == k)
-            raise ValueError(
-                f"A has shape {rows.shape}, so b needs {m} entries, not {targets.shape}.{hint}"
-            )
-        lo = hi = targets.reshape(m)
-        if not isinstance(sense, str) or sense != "==":
-            senses = [sense] * m if isinstance(sense, str) else list(sense)
-            if len(senses) != m or not {"==", "<=", ">="}.issuperset(senses):
-                raise ValueError(f"sense must be '==', '<=', '>=' or {m} of them, not {sense!r}.")
-            lo = np.where([one == "<=" for one in senses], -np.inf, lo)
-            hi = np.where([one == ">=" for one in senses], np.inf, hi)
-        constraint = Constraint(
-            rows, lo, hi, False, labels, index, borrowed=borrow(rows), total=not self._fixed_mass
-        )
-        if (distortion is None) != (sigma is None):
-            raise ValueError(
-                "Give both distortion and sigma for soft rows, or neither for hard rows."
-            )
-        if sigma is not None:
-            constraint = constraint.soft(distortion, sigma)
-        self._k = self._k or k
-        if m:
-            self._statements["moments"] = self._accepted("moments", constraint)
-        return self
 
 
 class Problem(BaseProblem):
@@ -634,12 +401,6 @@ class ReverseProblem(BaseProblem):
         if log_prior is not None:
             return Reversed(k, np.exp(log_prior))
         return Reversed(k, np.full(k, 1 / k) if self._source is None else self._source)
-
-
-def _tolerance(form: Form, tol: float | None, *, polished: bool) -> float:
-    if tol is not None:
-        return positive_number(tol, "tol")
-    return DEFAULT_TOL if polished and not form.extras else UNPOLISHED_TOL
 
 
 def _multipliers(form: Form, given: Any, what: str) -> Array:

@@ -2,22 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 import numpy as np
 
 from .._base import deadline
 from .._base.inputs import Array
 from .._base.watch import Watch
 from .._model.family import Family
-from .._model.form import Form
 from .._results.batch import Batch
-from .._results.solution import Solution
 from .._verify.verdict import Verdict
 from ..errors import ConvergenceError, InfeasibleError, OutOfTime
 from .lockstep import shared
-
-Solve = Callable[[Form, Array | None], Solution]
+from .routing import Solve
 
 
 def solve_many(

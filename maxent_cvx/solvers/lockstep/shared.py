@@ -37,6 +37,8 @@ _MOST_ROWS, _FEWEST_MEMBERS = 100, 4
 _RUN_ENTRIES, _SHORTEST_RUN = 2**18, 256
 # At least this many members share the verifier's reading of A.
 _CERTIFIED_TOGETHER = 8
+# The mean of this many bootstrap priors leaves out only 0.03% of the outcomes.
+_TYPICAL_PRIORS = 8
 # The relative error of a sweep in each precision, with room to spare.
 _SINGLE_ROUNDING, _DOUBLE_ROUNDING = 1e-5, 1e-11
 # Single precision hands over at this decrement: the step then leaves about its own rounding.
@@ -104,11 +106,9 @@ def solve(
     if not (n >= _FEWEST_MEMBERS and 0 < A.m <= _MOST_ROWS and suits(family)):
         return
     with np.errstate(all="ignore"), serial_blas():
-        typical = (
-            np.exp(family.priors[0][:_CERTIFIED_TOGETHER]).mean(axis=0)
-            if family.priors
-            else (family.form.objective if like is None else like.face).prior
-        )
+        typical = (family.form.objective if like is None else like.face).prior
+        if family.priors:
+            typical = np.exp(family.priors[0][:_TYPICAL_PRIORS]).mean(axis=0)
         if (rows := _whitened(A, typical)) is None:
             return
 

@@ -19,7 +19,7 @@ from ..._verify.verdict import Verdict
 from ..._verify.verifier import certify
 from ...errors import ConvergenceError
 from ..lockstep import shared
-from ..many import Solve
+from ..routing import Solve
 
 # With no more points than this, warm starts are as fast as a batch.
 _FEWEST_TOGETHER = 3

@@ -20,7 +20,7 @@ from ..._model.form import Form
 from ..._results.multipliers import misses
 from ..._results.solution import Solution
 from ...errors import NoThresholdError
-from ..many import Solve
+from ..routing import Solve
 from .continuation import follow
 from .threshold import exact_threshold, norm_of
 
