@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import combinations, product
+from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._base import deadline
-from .._base.inputs import Array, frozen
+from .._base.inputs import Array
 from .._base.labels import Labelled
+from .._linalg.coded import CodedRows
 from ..tabular.categories import Categories, listing
 from ..tabular.frames import Frame, is_name, reads_as_number
 from .groups import Groups
+from .values import Values, stacked, stored_terms
 
-# Limits on memory: the terms' covariance takes 32 MB, and their values 2 GB.
+# Limits on memory: the terms' covariance takes 32 MB, and their stored values 2 GB.
 MOST_TERMS = 2000
 MOST_ENTRIES = 250_000_000
 # Heuristic: an error points to a covariate with more levels than this.
@@ -38,7 +40,7 @@ class Features:
     """The terms, and their values as an (m, n) array over the arranged rows."""
 
     terms: tuple[Term, ...]
-    values: Array
+    values: Values
 
 
 class _Numeric:
@@ -48,14 +50,12 @@ class _Numeric:
 
     def __init__(self, name: Hashable, values: Array, groups: Groups) -> None:
         self.name, self.values, self.groups = name, values, groups
+        self.codes = np.broadcast_to(0, values.shape)
 
     def term(self, _: int) -> Term:
         return Term(str(self.name), (self.name,))
 
-    def column(self, _: int) -> Any:
-        return self.values
-
-    def factor(self, _: int) -> Any:
+    def factor(self) -> Any:
         # Raw powers of a year or a timestamp would be collinear to rounding.
         if ((self.values == 0) | (self.values == 1)).all():
             return self.values
@@ -75,7 +75,8 @@ class _Categorical:
 
     def __init__(self, name: Hashable, found: Categories, groups: Groups) -> None:
         self.name, self.levels, self.size = name, found.levels, len(found.levels)
-        self.codes = found.codes[groups.order]
+        self.codes = found.codes[groups.order].astype(np.intp)
+        self.values = np.broadcast_to(1.0, self.codes.shape)
         shares = [np.bincount(self.codes[s], groups.shares[s], self.size) for s in groups.spans]
         # The level left to be implied is one that both groups have plenty of.
         self.reference = np.minimum(*shares).argmax()
@@ -83,10 +84,8 @@ class _Categorical:
     def term(self, i: int) -> Term:
         return Term(f"{self.name}={self.levels[i]}", (self.name,), bool(i == self.reference), True)
 
-    def column(self, i: int) -> Any:
-        return self.codes == i
-
-    factor = column
+    def factor(self) -> Any:
+        return self.values
 
 
 def expanded(
@@ -100,7 +99,8 @@ def expanded(
     pairs = [(read[a], read[b]) for a, b in _pairs(interactions, names)]
     size = sum(x.size + powers[x.name] - 1 for x in read.values())
     size += sum(x.size * y.size for x, y in pairs)
-    if size > MOST_TERMS or size * len(frame) > MOST_ENTRIES:
+    stored = stored_terms(size, sum(powers.values()) + len(pairs), len(frame))
+    if size > MOST_TERMS or stored * len(frame) > MOST_ENTRIES:
         widest = max(read.values(), key=lambda x: x.size)
         hint = f" {widest.name!r} has {widest.size:,} levels." * (widest.size > _MANY_LEVELS)
         raise ValueError(
@@ -109,28 +109,41 @@ def expanded(
             "fewer moments and interactions."
         )
     terms: list[Term] = []
-    values = np.empty((size, len(frame)))
 
-    def add(term: Term, column: Any) -> None:
-        deadline.check()
-        values[len(terms)] = column
-        terms.append(term)
-
-    for x in read.values():
-        for i in range(x.size):
-            add(x.term(i), x.column(i))
-        if powers[x.name] > 1:
-            centred = x.factor(0)
+    def parts() -> Iterator[CodedRows]:
+        for x in read.values():
+            deadline.check()
+            terms.extend(map(x.term, range(x.size)))
+            yield CodedRows(x.codes, x.values, x.size)
+            column = centred = x.factor() if powers[x.name] > 1 else x.values
             for power in range(2, powers[x.name] + 1):
-                lower = centred if power == 2 else values[len(terms) - 1]
-                add(Term(f"{x.name}^{power}", (x.name,)), lower * centred)
-    for x, y in pairs:
-        for i, j in product(range(x.size), range(y.size)):
-            if (column := x.factor(i) * y.factor(j)).any():
-                a, b = x.term(i), y.term(j)
-                kinds = a.implied or b.implied, a.indicator and b.indicator
-                add(Term(f"{a.name} * {b.name}", (x.name, y.name), *kinds), column)
-    return Features(tuple(terms), frozen(values[: len(terms)]))
+                terms.append(Term(f"{x.name}^{power}", (x.name,)))
+                yield CodedRows(x.codes, column := column * centred, 1)
+        for x, y in pairs:
+            deadline.check()
+            products, part = _products(x, y)
+            terms.extend(products)
+            if products:
+                yield part
+
+    values = stacked(parts(), (size, len(frame)), as_sparse=stored < size)
+    return Features(tuple(terms), values)
+
+
+def _products(x: Any, y: Any) -> tuple[list[Term], CodedRows]:
+    """The products of two covariates' terms, less those that are zero in every row."""
+    column, terms = x.factor() * y.factor(), []
+    if x.size == y.size == 1:
+        codes, occurs = x.codes, np.array([column.any()])
+    else:
+        codes = x.codes * y.size + y.codes
+        occurs = np.bincount(codes[column != 0], minlength=x.size * y.size) > 0
+        codes = np.maximum(np.cumsum(occurs) - 1, 0)[codes]
+    for i, j in np.argwhere(occurs.reshape(x.size, y.size)):
+        a, b = x.term(i), y.term(j)
+        kinds = a.implied or b.implied, a.indicator and b.indicator
+        terms.append(Term(f"{a.name} * {b.name}", (x.name, y.name), *kinds))
+    return terms, CodedRows(codes, column, len(terms))
 
 
 def column_names(given: Any, what: str) -> list[Hashable]:

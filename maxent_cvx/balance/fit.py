@@ -25,6 +25,8 @@ from .targets import Targets
 _APPROXIMATE = "Balance is approximate. An effect removes the remaining imbalance by regression."
 # With this share of a group's weight showing no noise, the rest cannot speak for it.
 _MOST_UNSEEN = 0.5
+# A share below the solver's tolerance is rounding.
+_LEAST_UNSEEN = 1e-9
 # Digits of a standardised difference below the solver's tolerance, 1e-9, would only be noise.
 _DECIMALS = 8
 
@@ -127,7 +129,7 @@ class BalanceFit(Summarised):
             se, dof = uncertainty(means, groups, codes, small_sample)
         notes = [_APPROXIMATE] * bool(self._targets.slack.any())
         for name, mean in zip(NAMES, means, strict=True):
-            if mean.unseen.any():
+            if np.abs(mean.unseen).sum() > _LEAST_UNSEEN:
                 share = abs(mean.unseen.sum())
                 se = se if share < _MOST_UNSEEN else math.nan
                 notes.append(

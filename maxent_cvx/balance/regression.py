@@ -9,7 +9,8 @@ import numpy as np
 from .._base import deadline
 from .._base.inputs import BLOCK_ENTRIES, EPS, Array, Mask
 from .._linalg import rowspace, sweep
-from .._linalg.dense import Dense
+from .._linalg.stacking import stack
+from .values import Values, centred
 
 # A slope along a combination that cancels over half of float64's digits would spoil the residuals.
 _MOST_CANCELLATION = EPS**-0.5
@@ -21,7 +22,7 @@ class Regression:
 
     Attributes
     ----------
-    values : ndarray of shape (m, n)
+    values : dense or sparse array of shape (m, n)
         The terms.
     centre, slopes : ndarray of shape (m,)
         Their weighted means, and their coefficients, which are zero for terms left out.
@@ -30,7 +31,7 @@ class Regression:
     residuals, leverage : ndarray of shape (n,)
     """
 
-    values: Array
+    values: Values
     weights: Array
     centre: Array
     slopes: Array
@@ -39,18 +40,22 @@ class Regression:
     leverage: Array
 
     @classmethod
-    def of(cls, values: Array, outcome: Array, weights: Array, used: Mask) -> Regression:
+    def of(cls, values: Values, outcome: Array, weights: Array, used: Mask) -> Regression:
         """Regress on the ``used`` terms, or on none."""
         if not used.any():
             nothing, residuals = np.empty(0), outcome - weights @ outcome
             return cls(values[:0], weights, nothing, nothing, np.empty((0, 0)), residuals, weights)
         centre = values @ weights
-        A = Dense([values]).centred(centre)
+        A = stack([values])
+        A = A.centred(centre * A.movable)
         sums = A.sums(weights, sweep.FULL)
+        # Levels that have no weight would each cost the rank decision a dense row.
+        used = used & (sums.second.diagonal() > 0)
         whitener = rowspace.of_rows(A, weights, used, sums).whitener()
         cancellation = np.sqrt(sums.second.diagonal())[used] @ np.abs(whitener)
         whitener = whitener[:, cancellation < _MOST_CANCELLATION]
-        basis = np.zeros((whitener.shape[1], used.size))
+        # In this order, SciPy multiplies by it without a copy.
+        basis = np.zeros((whitener.shape[1], used.size), order="F")
         basis[:, used] = whitener.T
         weighted = weights * (outcome - weights @ outcome)
         leverage, coefficients = np.empty_like(weights), np.zeros(len(basis))
@@ -58,7 +63,7 @@ class Regression:
         for start in range(0, weights.size, step):
             deadline.check()
             rows = slice(start, start + step)
-            scores = basis @ (values[:, rows] - centre[:, None])
+            scores = _scores(basis, values[:, rows], centre)
             leverage[rows] = weights[rows] * (1 + np.einsum("ij,ij->j", scores, scores))
             coefficients += scores @ weighted[rows]
         slopes = coefficients @ basis
@@ -74,6 +79,16 @@ class Regression:
 
     def design(self, rows: Array) -> Array:
         """The orthonormal design at these rows, on a last axis: its square is the hat matrix."""
-        scores = (self.values.T[rows] - self.centre) @ self.basis.T
+        scores = _scores(self.basis, self.values[:, rows.ravel()], self.centre)
+        scores = scores.T.reshape(*rows.shape, len(self.basis))
         design: Array = np.insert(scores, 0, 1, axis=-1) * np.sqrt(self.weights[rows])[..., None]
         return design
+
+
+def _scores(basis: Array, values: Values, centre: Array) -> Array:
+    """``basis @ (values - centre)``."""
+    moved, rest = centred(values, centre)
+    scores: Array = basis @ moved
+    if rest.any():
+        scores -= (basis @ rest)[:, None]
+    return scores

@@ -8,16 +8,17 @@ and, if it is in the population, through the targets.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from .._base.inputs import Array, Mask
+from .._base.inputs import BLOCK_ENTRIES, Array, Mask
 from ..tabular.categories import Codes
 from .groups import Groups
 from .regression import Regression
 from .targets import Targets
+from .values import Values, centred
 
 # A row whose leverage is within this of one is fitted exactly, whatever its outcome.
 _EXACT_FIT = 1e-6
@@ -54,7 +55,7 @@ class GroupMean(NamedTuple):
 
 
 def group_mean(
-    values: Array, outcome: Array, groups: Groups, targets: Targets, group: int, weights: Array,
+    values: Values, outcome: Array, groups: Groups, targets: Targets, group: int, weights: Array,
     clusters: Codes | None, small_sample: bool,
 ) -> GroupMean:  # fmt: skip
     """The mean under ``weights``, moved to the targets. All arrays are over the arranged rows."""
@@ -69,7 +70,8 @@ def group_mean(
     if loose.any():
         gap = np.where(loose, targets.value - fit.centre, 0)
         value, loadings = value + float(fit.slopes @ gap), fit.weights_at(gap)
-        left = (fit.values - targets.value[:, None]) @ loadings
+        moved, rest = centred(fit.values, targets.value)
+        left = moved @ loadings - rest * loadings.sum()
         unbalanced = loose & (np.abs(left) > _BALANCED * targets.scale)
 
     exact = fit.leverage > 1 - _EXACT_FIT
@@ -112,16 +114,13 @@ def uncertainty(
 
 def _without_each_cluster(fit: Regression, loadings: Array, clusters: Codes) -> tuple[Array, Array]:
     """Each cluster's residuals from a fit without it, and the loadings that only it can predict."""
-    order, sizes = np.argsort(clusters, kind="stable"), np.bincount(clusters)
-    starts = np.cumsum(sizes) - sizes
     roots = np.sqrt(fit.weights)
     inverse = np.divide(1, roots, out=np.zeros_like(roots), where=roots > 0)
     held_out, hidden = fit.residuals.copy(), np.zeros_like(loadings)
     rooted = roots * fit.residuals
-    for size in np.unique(sizes[sizes > 0]):
-        rows = order[starts[sizes == size, None] + np.arange(size)]
-        low = fit.leverage[rows].sum(axis=1) < _LOW_LEVERAGE
-        rows, easy = rows[~low], rows[low]
+    for batch in _batches(clusters, len(fit.basis) + 1):
+        low = fit.leverage[batch].sum(axis=1) < _LOW_LEVERAGE
+        rows, easy = batch[~low], batch[low]
         held_out[easy] += inverse[easy] * _neumann_series(fit.design(easy), rooted[easy])
         axes, singular, _ = np.linalg.svd(fit.design(rows), full_matrices=False)
         leverage = singular**2
@@ -130,6 +129,16 @@ def _without_each_cluster(fit: Regression, loadings: Array, clusters: Codes) -> 
         held_out[rows] += inverse[rows] * _along(axes, gain, rooted[rows])
         hidden[rows] = roots[rows] * _along(axes, exact, inverse[rows] * loadings[rows])
     return held_out, hidden
+
+
+def _batches(clusters: Codes, width: int) -> Iterator[Array]:
+    """The rows of clusters of one size, one to a line, and few enough for a dense design."""
+    order, sizes = np.argsort(clusters, kind="stable"), np.bincount(clusters)
+    starts = np.cumsum(sizes) - sizes
+    for size in np.unique(sizes[sizes > 0]):
+        rows = order[starts[sizes == size, None] + np.arange(size)]
+        step = max(BLOCK_ENTRIES // (size * width), 1)
+        yield from (rows[i : i + step] for i in range(0, len(rows), step))
 
 
 def _neumann_series(design: Array, residuals: Array) -> Array:

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from .._base import deadline
-from .._base.inputs import BLOCK_ENTRIES, Array, Mask, positive_number
+from .._base.inputs import Array, Mask, positive_number
 from .features import Features, by_covariate
 from .groups import Groups
+from .values import Values, distributions
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,16 +65,15 @@ def checked_tolerances(tolerance: Any, names: Sequence[Hashable]) -> dict[Hashab
     return {x: positive_number(tolerance.get(x, 0), "tolerance", allow_zero=True) for x in names}
 
 
-def _moments(values: Array, shares: Array) -> Array:
+def _moments(values: Values, shares: Array) -> Array:
     """Each row's weighted mean and unbiased variance. Both are exact for a constant row."""
-    figures, anchor = np.empty((2, len(values))), shares.argmax()
-    step = max(BLOCK_ENTRIES // values.shape[1], 1)
-    for start in range(0, len(values), step):
+    figures = []
+    for rows, own in distributions(values, shares):
         deadline.check()
-        rows = slice(start, start + step)
-        moved = values[rows] - values[rows, anchor, None]
-        shift = moved @ shares
+        anchor = rows[:, own.argmax()]
+        moved = rows - anchor[:, None]
+        shift = moved @ own
         moved -= shift[:, None]
-        figures[:, rows] = values[rows, anchor] + shift, np.square(moved, out=moved) @ shares
-    figures[1] /= (1 - shares @ shares) or 1
-    return figures
+        figures.append([anchor + shift, np.square(moved, out=moved) @ own])
+    means, variances = np.hstack(figures)
+    return np.array([means, variances / ((1 - shares @ shares) or 1)])

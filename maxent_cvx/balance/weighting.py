@@ -18,6 +18,7 @@ from .features import Features, column_names, expanded
 from .fit import BalanceFit
 from .groups import NAMES, TREATED, Groups
 from .targets import Targets, checked_tolerances
+from .values import Values, centred, distributions, padded
 
 
 def entropy_balance(
@@ -109,11 +110,11 @@ def _problem(features: Features, groups: Groups, targets: Targets) -> Problem:
     labels = tuple(term.name for term, kept in zip(features.terms, used, strict=True) if kept)
     value, slack = targets.value[used], targets.slack[used]
 
-    def rows_of(group: int) -> Array:
+    def rows_of(group: int) -> Values:
         values = features.values[:, groups.spans[group]]
         return values if used.all() else values[used]
 
-    def block(rows: Array, centre: Array) -> Constraint:
+    def block(rows: Values, centre: Array) -> Constraint:
         return Constraint(frozen(rows), centre - slack, centre + slack, False, labels)
 
     if len(groups.reweighted) == 1:
@@ -125,9 +126,9 @@ def _problem(features: Features, groups: Groups, targets: Targets) -> Problem:
     blocks = {}
     for group in groups.reweighted if labels else ():
         deadline.check()
-        rows = np.zeros((len(labels), groups.order.size))
-        rows[:, groups.spans[group]] = 2 * (rows_of(group) - value[:, None])
-        blocks[NAMES[group]] = block(rows, np.zeros_like(value))
+        rows, rest = centred(rows_of(group), value)
+        rows *= 2
+        blocks[NAMES[group]] = block(padded(rows, groups.spans[group], groups.order.size), rest)
     is_treated = np.zeros((1, groups.order.size))
     is_treated[:, groups.spans[TREATED]] = 1
     half = Constraint(is_treated, np.array(0.5), np.array(0.5))
@@ -141,11 +142,12 @@ def _reworded(
     faults, blamed = [], []
     for group in groups.reweighted:
         span = groups.spans[group]
-        allowed, name = groups.base[span] > 0, NAMES[group]
+        name, parts = NAMES[group], distributions(features.values[:, span], groups.shares[span])
+        seen = (row[shares > 0] for rows, shares in parts for row in rows)
         for term, values, target, slack in zip(
-            features.terms, features.values[:, span], targets.value, targets.slack, strict=True
+            features.terms, seen, targets.value, targets.slack, strict=True
         ):
-            least, most = values[allowed].min(), values[allowed].max()
+            least, most = values.min(), values.max()
             if target + slack < least or target - slack > most:
                 blamed.append(term)
                 fault = (
