@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
 
 from .._base import deadline
+from .._base.containers import is_sparse
 from .._base.inputs import EPS, Array
 from . import rowspace, sweep
 from .operator import ROUNDING, Operator
@@ -37,8 +38,19 @@ class _Scatter:
             self.gram = self.A.sparse_gram(self.weights, self.products)
             if self.gram is None:
                 return self.A.scatter_times(self.weights, v, self.mean)
-            self.first = self.mean * self.weights.sum()
-        return self.gram @ v - (self.mean @ v) * self.first
+        return self.gram @ v - (self.mean @ v) * self._first
+
+    @cached_property
+    def _first(self) -> Array:
+        return np.asarray(self.mean * self.weights.sum())
+
+    def sparse_matrix(self) -> Any:
+        """The Gram matrix as a SciPy array, if it is sparse enough to be worth factoring."""
+        from .sparse import Sparse
+
+        if self.gram is None and isinstance(self.A, Sparse):
+            return self.A.gram_to_factor(self.weights)
+        return self.gram if is_sparse(self.gram) else None
 
 
 @dataclass(frozen=True)
@@ -160,7 +172,7 @@ def plus(hessian: Hessian, extra: Array) -> Hessian:
 def solve(hessian: Hessian, rhs: Array, accuracy: float) -> Array:
     """``inv(H) rhs``. Only a matrix-free solve stops at the given relative accuracy."""
     if isinstance(hessian, MatrixFree):
-        return conjugate_gradients(hessian, rhs, accuracy)[0]
+        return conjugate_gradients(hessian, rhs, accuracy, hessian.budget())[0]
     if isinstance(hessian, Factored):
         return hessian.solve(rhs)
     if rhs.ndim == 1:
@@ -180,7 +192,9 @@ def solve_general(system: Array, rhs: Array) -> Array:
     return np.linalg.solve(system, rhs[..., None])[..., 0]
 
 
-def conjugate_gradients(hessian: MatrixFree, rhs: Array, accuracy: float) -> tuple[Array, bool]:
+def conjugate_gradients(
+    hessian: MatrixFree, rhs: Array, accuracy: float, budget: Iterable[int]
+) -> tuple[Array, bool]:
     """Solve a semidefinite system, preconditioned by its diagonal, and say whether that worked.
 
     Every iterate is a descent direction with ``x'H x = x'rhs``. So unlike SciPy's routine, this
@@ -190,7 +204,7 @@ def conjugate_gradients(hessian: MatrixFree, rhs: Array, accuracy: float) -> tup
     solution, residual, search = np.zeros_like(rhs), rhs, rhs / scale
     size = residual @ search
     goal = accuracy**2 * size
-    for _ in hessian.budget():
+    for _ in budget:
         if not size > goal:
             break
         product = hessian @ search

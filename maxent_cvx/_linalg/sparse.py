@@ -22,6 +22,8 @@ from .operator import Operator
 # Measured: forming a Gram matrix costs about this many products with the scatter, as long as
 # each stored entry meets at most this many others in its column.
 _PRODUCTS_A_GRAM, _MOST_PAIRS_AN_ENTRY = 16, 64
+# A Gram matrix that is formed only to be factored has room for areas of this many targets.
+_MOST_GRAM_A_ROW = 128
 # Each block returns vectors of length m, so it must hold this many times m entries.
 _LEAST_ENTRIES_A_ROW = 16
 
@@ -45,6 +47,7 @@ class Sparse(Operator):
         self._uncentred = dict(zip(self._edges, self._cut(parts), strict=False))
         # Unknown until a Gram matrix has been tried.
         self._gram_fits: bool | None = None
+        self._too_full = False
 
     def _stored(self, parts: Sequence[Any]) -> int:
         return sum(part.size for part in parts)
@@ -94,8 +97,17 @@ class Sparse(Operator):
         # the products have cost as much as it would, and if it fits, formed at every step.
         if self._gram_fits is False or not (self._gram_fits or products == _PRODUCTS_A_GRAM):
             return None
-        room = self.entries // 4
+        total = self._gram_within(self.entries // 4, weights)
+        self._gram_fits = total is not None
+        return total
 
+    def gram_to_factor(self, weights: Array) -> Any:
+        """``A diag(weights) A'``, even if it is no faster to multiply by, or None if it is full."""
+        total = None if self._too_full else self._gram_within(_MOST_GRAM_A_ROW * self.m, weights)
+        self._too_full = total is None
+        return total
+
+    def _gram_within(self, room: int, weights: Array) -> Any:
         def merge(first: Any, second: Any) -> Any:
             if (total := first + second).nnz > room:
                 raise _TooFull
@@ -104,8 +116,7 @@ class Sparse(Operator):
         total = None
         with suppress(_TooFull):
             total = self._reduce(_gram, merge, weights)
-        self._gram_fits = total is not None and total.nnz <= room
-        return total if self._gram_fits else None
+        return total if total is not None and total.nnz <= room else None
 
 
 class Coded(Sparse):

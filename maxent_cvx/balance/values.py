@@ -56,7 +56,7 @@ def padded(values: Values, span: slice, n: int) -> Values:
 
 
 def distributions(values: Values, shares: Array) -> Iterator[tuple[Array, Array]]:
-    """A few terms at a time as a dense array, with its columns' shares. Unstored zeros are merged."""
+    """Dense runs of terms, with their columns' shares. Unstored zeros become one column."""
     if isinstance(values, np.ndarray):
         step = max(BLOCK_ENTRIES // shares.size, 1)
         yield from ((values[i : i + step], shares) for i in range(0, len(values), step))

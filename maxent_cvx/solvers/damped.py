@@ -17,6 +17,7 @@ from .._model.form import Form
 from .._model.objectives.base import Tilt
 from .._model.penalty import Penalty
 from .newton import State, Step
+from .secants import Secants
 from .subproblem import minimise_model
 
 # Damping is a share of each row's second moment. The least covers a formed Hessian's rounding.
@@ -108,6 +109,7 @@ class Damped:
         self._cost = _hessian_cost(self.form, penalty) if kind is Curvature.FORMED else None
         self._damping = self._least = least_damping(self.form.A.rounding)
         self.last: Any = None
+        self._secants = Secants()
         self._constant, self._was_fresh = _TYPICAL_CONSTANT, False
         self._reuse, self._damped_share = start.hessian is not None, 1.0
         self.state = State(start.y, self._tilt(start.y, self._reuse))
@@ -117,6 +119,8 @@ class Damped:
 
     def along(self, state: State, move: Array, members: None) -> tuple[Tilt, float]:
         tilt = self._tilt(state.y + move, self._reuse)
+        if self.kind is Curvature.APPLIED:
+            self._secants.tried(move, tilt)
         return tilt, tilt.value - state.tilt.value
 
     def rounding(self, state: State, slope: float, excess: float) -> float:
@@ -132,10 +136,12 @@ class Damped:
             self.hessian, self._second = state.tilt.hessian, state.tilt.second
         y, tilt, form, penalty, tol = state.y, state.tilt, self.form, self.penalty, self.tol
         (low, high), mass = form.room(tilt.moments), tilt.mass
+        fixed = form.objective.fixed_mass
         if self.kind is Curvature.FACTORED:
             rates = tilt.weights if tilt.rates is None else tilt.rates
-            fixed = form.objective.fixed_mass
             self.hessian = curvature.Factored.of(form.A, rates, self._second, mass, fixed)
+        if (secants := self._secants.rates(tilt)) is not None:
+            self.hessian = curvature.scatter(form.A, secants, sweep.DIAGONAL, fixed)
         moments = form.A.centre + tilt.moments
         metric = damping_metric(self._second, outside(low, high), moments, form.A.rounding, mass)
         if penalty.quadratic:
@@ -164,6 +170,7 @@ class Damped:
         residual = math.sqrt(np.maximum.reduce(fall * fall / metric) / mass)
         singular = damped > _DAMPED_SHARE * expected and self._damping < _NEAR_LEAST * self._least
         light = self._damping <= (_NO_DAMPING if self.kind is Curvature.FACTORED else self._least)
+        light &= secants is None
         if self.kind is Curvature.APPLIED and light:
             # An inexact step hides as much as it leaves unsolved.
             light = self._gradient_excess(y + direction, low + fall, high + fall, metric, mass) <= 1
@@ -184,6 +191,7 @@ class Damped:
 
     def taken(self, before: State, length: float, after: State) -> None:
         step = self.last = before.step
+        self._secants.taken(self.form.A, before.tilt, length, step.error)
         if self._reuse and length < 1:
             after.tilt = self._tilt(after.y)
         elif self._reuse:

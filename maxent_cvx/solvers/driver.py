@@ -34,6 +34,12 @@ from .progress import Progress
 MOST_DENSE_ROWS = 5000
 # Up to here, a Hessian is formed after all when products with it do not settle the weights.
 _MOST_ROWS_RESCUED = 2500
+# Measured in products with m dense rows: forming their Hessian costs m times the first figure,
+# and the factorisations of one step with bounds or caps cost m * m / k times the second.
+_FORMING, _FACTORING = 0.05, 0.2
+# Products are tried first past this many rows, if such a step costs this many. Below either
+# figure they gained nothing in trials.
+_ROWS_WORTH_PRODUCTS, _COST_WORTH_PRODUCTS = 400, 100
 # From this many multiplications in a Hessian, BLAS would start threads, which only slow a sweep.
 _THREADED_WORK = 200_000
 # A trial in the search for a minimal conflict gets this many steps; a proof seldom takes twenty.
@@ -71,7 +77,14 @@ class Options:
                 "Use hessian='matrix-free', with Norm, Huber or a diagonal Squared."
             )
         small = self.hessian == "auto" and m <= form.A.most_formed_rows
+        if m > _ROWS_WORTH_PRODUCTS and form.A.in_memory and not (penalty.smooth or penalty.curved):
+            small &= _formed_step_cost(form) < _COST_WORTH_PRODUCTS
         return Curvature.FORMED if dense or small else Curvature.APPLIED
+
+
+def _formed_step_cost(form: Form) -> float:
+    """What a step with bounds or caps costs with a formed Hessian, in products without one."""
+    return form.A.m * (_FORMING + _FACTORING * form.A.m / form.A.k)
 
 
 def solve(
@@ -166,7 +179,7 @@ class _Run:
                 return False
             progress.note()
             seen = progress.converged or progress.stagnant or progress.slow or progress.stalled
-            return seen or not state.step.solved or self.rare_shares or self._out_of_steps
+            return seen or self._outgrown(rule) or self.rare_shares or self._out_of_steps
 
         while iterate(rule, rule, rule.state, stop):
             if (found := self._respond(rule, progress, start)) is not None:
@@ -180,6 +193,13 @@ class _Run:
     @property
     def _out_of_steps(self) -> bool:
         return self.steps >= self.options.max_iter
+
+    def _outgrown(self, rule: Damped) -> bool:
+        """Whether products left the model unsolved, or cost more than a formed Hessian would."""
+        form = rule.form
+        optional = self.options.hessian == "auto" and form.A.m <= form.A.most_formed_rows
+        products = rule.hessian.scatter.products if rule.kind is Curvature.APPLIED else 0
+        return not rule.state.step.solved or (optional and products > _formed_step_cost(form))
 
     def _respond(
         self, rule: Damped, progress: Progress, start: Start
@@ -200,7 +220,7 @@ class _Run:
             if (verdict := self.verdict()).ok:
                 return self.faces.hidden_face(rule, verdict) or verdict
             self.rare_shares |= verdict.figures.max() > _FAR_FROM_CERTIFIED
-        if progress.stagnant or (not step.solved and self.curvature is Curvature.APPLIED):
+        if progress.stagnant or (self._outgrown(rule) and self.curvature is Curvature.APPLIED):
             if sharper := self._sharper(rule):
                 return sharper
         if self._out_of_steps:

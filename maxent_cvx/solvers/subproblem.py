@@ -5,7 +5,7 @@ Vectors run along the last axis, so a batch of problems takes its steps together
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,9 +13,11 @@ import numpy as np
 from .._base import deadline
 from .._base.inputs import EPS, Array
 from .._linalg import curvature
+from .._linalg.cholesky import DenseCholesky, SparseCholesky
 from .._linalg.curvature import Factored, Hessian, MatrixFree, times
 from .._model.blocks import outside
 from .._model.penalty import Penalty, Prox
+from .interior import NOISE, QuadraticProgram
 
 # Full semismooth steps find the right piece within the first figure if they find it at all. The
 # others only bound the work of searched steps, and of the trials along one.
@@ -26,8 +28,8 @@ _WOLFE, _DEEPEST_CUT = 0.1, 1e-4
 _GROWTH = 10
 # A full step this many times longer than y has run along redundant rows, past the next kink.
 _FAR = 1e4
-# The squared relative rounding of a proximal map, in NumPy and through a cone program.
-_NOISE, _CONE_NOISE = (16 * EPS) ** 2, 1e-12**2
+# The squared relative rounding of a proximal map that goes through a cone program.
+_CONE_NOISE = 1e-12**2
 # A change in the weights that is far below any tol that the rounding of y lets them meet.
 _NO_MOVE = 1e-11
 # A Jacobian's eigenvalues are known to the first, and two within the second are of one piece.
@@ -38,6 +40,8 @@ _MISS_COVERED = 1e-3
 _MANY_ROWS = 50
 # FISTA need only find which rows bind, and this accuracy or this many steps did so in trials.
 _FIRST_ORDER_ACCURACY, _FIRST_ORDER_STEPS = 1e-4, 1000
+# Measured on small areas: ordering and factoring a sparse Hessian costs about this many products.
+_PRODUCTS_FIRST = 100
 
 
 class Minimiser(NamedTuple):
@@ -74,20 +78,14 @@ def minimise_model(
     model = _with_quadratics(penalty, hessian)
     model_low, model_high = penalty.shifted(y, low, high)
     solved: Any = True
-    if penalty.smooth and isinstance(model, MatrixFree):
-        direction, solved = curvature.conjugate_gradients(model, -model_low, accuracy)
+    if isinstance(model, MatrixFree):
+        direction, solved = _applied(penalty, model, y, model_low, model_high, accuracy, mass)
     elif penalty.smooth:
         direction = curvature.solve(model, -model_low, accuracy)
         if model is hessian and isinstance(model, np.ndarray):
             return Minimiser(direction, -low)
-    elif isinstance(model, MatrixFree):
-        direction, solved = _fista(
-            penalty, model, y, model_low, model_high, accuracy, model.budget()
-        )
     else:
-        direction, solved = _Semismooth(
-            penalty, model, y, model_low, model_high, accuracy, mass
-        ).minimise()
+        direction, solved = _kinked(penalty, model, y, model_low, model_high, accuracy, mass)
     fall = times(hessian, direction)
     if penalty.smooth:
         gain = np.vecdot(direction, penalty.quadratic_times(direction)) / 2
@@ -104,6 +102,47 @@ def minimise_model(
     if penalty.quadratic:
         gain -= np.vecdot(direction, penalty.quadratic_times(y + point)) / 2
     return Minimiser(direction, fall, np.fmax(gain, 0), solved)
+
+
+def _kinked(
+    penalty: Penalty, hessian: Hessian, y: Array, low: Array, high: Array, accuracy: float,
+    mass: float,
+) -> tuple[Array, Any]:  # fmt: skip
+    """With a formed or factored Hessian."""
+    many = y.ndim == 1 and y.size >= _MANY_ROWS
+    if many and not penalty.curved and isinstance(hessian, np.ndarray):
+        program = QuadraticProgram(DenseCholesky(hessian), y, low, high, penalty.cap)
+        if (direction := program.minimise(np.zeros_like(y), accuracy, mass)) is not None:
+            return direction, True
+    return _Semismooth(penalty, hessian, y, low, high, accuracy, mass).minimise()
+
+
+def _applied(
+    penalty: Penalty, hessian: MatrixFree, y: Array, low: Array, high: Array, accuracy: float,
+    mass: float,
+) -> tuple[Array, Any]:  # fmt: skip
+    """By products, unless they prove slow and the Hessian has a sparse factor."""
+    factors = None
+
+    def iterated(budget: Iterable[int]) -> tuple[Array, bool]:
+        if penalty.smooth:
+            return curvature.conjugate_gradients(hessian, -low, accuracy, budget)
+        return _fista(penalty, hessian, y, low, high, accuracy, budget)
+
+    def until_factored() -> Iterator[int]:
+        nonlocal factors
+        for count in hessian.budget():
+            due = count == _PRODUCTS_FIRST and not penalty.curved
+            if due and (factors := SparseCholesky.of(hessian)):
+                return
+            yield count
+
+    guess, solved = iterated(until_factored())
+    if not factors:
+        return guess, solved
+    program = QuadraticProgram(factors, y, low, high, penalty.cap)
+    direction = program.minimise(guess, accuracy, mass)
+    return iterated(hessian.budget()) if direction is None else (direction, True)
 
 
 def _fista(
@@ -242,7 +281,7 @@ class _Semismooth:
     def _solved(self, d: Array, prox: Prox, before: Prox) -> Any:
         left = self._length(prox.move)
         size = self.size + self._length(d) + self._length(prox.point * prox.rounded)
-        noise = (_CONE_NOISE if self.penalty.custom else _NOISE) * size
+        noise = (_CONE_NOISE if self.penalty.custom else NOISE) * size
         if not (isinstance(self.hessian, Factored) and np.isfinite(left)):
             return left <= 4 * self.accuracy**2 * self.first_length + noise
         if left <= noise and np.abs(prox.jacobian() - before.jacobian()).max() < _SAME_PIECE:

@@ -82,7 +82,7 @@ def test_one_category_gives_the_stratified_estimate_and_its_standard_error():
 @pytest.mark.parametrize("estimand", ["ATT", "ATE"])
 def test_a_level_without_controls_is_named(estimand):
     frame = pupils(9000, 70)
-    with pytest.raises(mx.InfeasibleError, match="'school=5' is .* but no control row") as caught:
+    with pytest.raises(mx.InfeasibleError, match=r"'school=5' is .* no control row") as caught:
         mx.entropy_balance(frame[frame.treat | (frame.school != 5)], "treat", COVARIATES, estimand)
     assert caught.value.constraints == ("school",)
 

@@ -108,6 +108,28 @@ def area_rows(areas: int, households: int, seed: int) -> sparse.csc_array:
     return sparse.block_diag([one] * areas, format="csc")
 
 
+def calibration_rows(k: int, areas: int, seed: int) -> sparse.csr_array:
+    """Each outcome lies in one area, which has four margins and two totals: up to 19 rows.
+
+    The margins of an area add up to the same share, so they are redundant. Two national totals
+    come last, and tie all the areas together.
+    """
+    rng = np.random.default_rng(seed)
+    area, wealth = rng.integers(areas, size=k), rng.standard_normal(k)
+    places, first = [], 0
+    for levels in (2, 4, 5, 6):
+        cuts = np.linspace(-2, 2, levels + 1)[1:-1]
+        places.append(first + area * levels + np.digitize(rng.normal(0.6 * wealth), cuts))
+        first += areas * levels
+    income, people = rng.lognormal(0.7 * wealth, 0.5), rng.geometric(0.4, k)
+    places += [first + area, first + areas + area]
+    places += [np.full(k, first + 2 * areas + i) for i in range(2)]
+    values = np.r_[np.ones(4 * k), income, people, income * (wealth > 1), people * (wealth < 0)]
+    rows = sparse.csr_array((values, (np.concatenate(places), np.tile(np.arange(k), 8))))
+    rows.eliminate_zeros()
+    return rows[np.diff(rows.indptr) > 0]
+
+
 def plant(
     A: Any, seed: int, *, tilt: str = "weak", inequalities: bool = False, uniform: bool = False
 ) -> Case:
