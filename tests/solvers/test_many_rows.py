@@ -63,6 +63,18 @@ def test_targets_that_disagree_under_bounds_on_the_ratios(k, areas, most_steps, 
     assert work["products"] < 150 * most_steps
 
 
+def test_areas_whose_weights_are_mostly_at_their_bounds_do_not_hold_back_the_rest():
+    case = data.plant(data.calibration_rows(10_000, 250, 1), 1)
+    b = case.b * np.random.default_rng(1).normal(1, 0.05, case.b.size)
+    problem = mx.Problem(case.prior, ratio_bounds=(0.5, 2))
+    solution = problem.subject_to((mx.mean(case.A.T) == b).soft(mx.Squared(), 1e7)).solve()
+    ratios = solution.weights / case.prior
+    # Where no bound acts, the log of the ratio is a constant less the score of the misses.
+    levels = np.log(ratios) + 1e7 * (case.A @ solution.weights - b) @ case.A
+    assert np.ptp(levels[(ratios > 0.501) & (ratios < 1.999)]) < 1e-2
+    assert solution.details["iterations"] < 150
+
+
 def test_narrow_intervals_on_redundant_rows(work):
     case = data.plant(data.calibration_rows(30_000, 150, 2), 2)
     width = 2e-4 * case.b
