@@ -20,8 +20,6 @@ from .operator import ROUNDING, Operator
 _MOST_SWEEPS, _MOST_PRODUCTS = 400, 5000
 # FISTA starts from twice the diagonal, and backtracks by this factor.
 _FIRST_LIPSCHITZ, _BACKTRACK = 2.0, 1.5
-# As in Powell's damped BFGS, curvature that is off by more than this factor is not believed.
-_MOST_SECANT_CHANGE = 5
 
 
 class _Scatter:
@@ -255,17 +253,6 @@ def fista(
         )
         point, point_fall = trial, trial_fall
     return point, False
-
-
-def secant_update(hessian: Array, step: Array, change: Array) -> Array:
-    """The BFGS update for a ``step`` in y that made the gradient ``change``."""
-    expected = hessian @ step
-    measured, modelled = step @ change, step @ expected
-    if not 0 < modelled / _MOST_SECANT_CHANGE < measured < _MOST_SECANT_CHANGE * modelled:
-        return hessian
-    return (
-        hessian + (change / measured)[:, None] * change - (expected / modelled)[:, None] * expected
-    )
 
 
 @cache

@@ -194,9 +194,6 @@ class Damped:
         self._secants.taken(self.form.A, before.tilt, length, step.error)
         if self._reuse and length < 1:
             after.tilt = self._tilt(after.y)
-        elif self._reuse:
-            change = before.tilt.moments - after.tilt.moments
-            self.hessian = curvature.secant_update(self.hessian, step.direction, change)
         if self.kind is Curvature.FACTORED:
             wanted = max(_DAMPING_BY_RESIDUAL * step.residual, rowspace.CONSTANT**2)
             self._least = min(wanted, LEAST_DAMPING)

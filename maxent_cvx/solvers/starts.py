@@ -25,7 +25,7 @@ _RUN = 8
 _MOST_SAMPLE_STEPS = 15
 # A sample is solved to this multiple of its own error, but at least to where full steps are safe.
 # Its Hessian is lent if that error is below the last figure.
-_SAMPLE_ACCURACY, _SAFE_DECREMENT, _LENT_ERROR = 1.5, 0.8, 0.1
+_SAMPLE_ACCURACY, _SAFE_DECREMENT, _LENT_ERROR = 1.5, 0.8, 0.3
 # A rise in the dual's value from zero that rounding cannot explain.
 _WORSE = 1e-6
 # A share below this moves the other weights too little for the dual's value to guide it.
