@@ -1,4 +1,4 @@
-"""Paths of 50 sigmas (2.5x is the cost of 20 cold solves)"""
+"""Paths of 50 sigmas"""
 
 from __future__ import annotations
 
