@@ -212,7 +212,9 @@ class Logit(_BuiltIn):
     def ratio(self, s: Array) -> Array:
         from scipy.special import expit
 
-        return np.asarray(self.lower + self._width * expit(self._log_odds(s)))
+        # The lower limit plus the width can round to just past the upper, where phi is infinite.
+        ratios = self.lower + self._width * expit(self._log_odds(s))
+        return np.asarray(np.minimum(ratios, self.upper))
 
     def curvature(self, s: Array) -> Array:
         odds = np.exp(-np.abs(self._log_odds(s)))

@@ -504,3 +504,12 @@ def test_the_threshold_on_the_edge_is_finite_if_the_ratio_reaches_zero(power, th
 def test_a_function_of_w_holds_at_any_mass(mass):
     problem = mx.Problem(np.full(3, mass), mass="free").subject_to(f=lambda w: w[2] >= 2 * mass)
     assert problem.solve().weights / mass == pytest.approx([1, 1, 2], rel=1e-4)
+
+
+def test_a_logit_ratio_at_its_limit_does_not_round_past_it():
+    # In floats, 0.6 + (1.7 - 0.6) is above 1.7. The last ratio is at that limit to all digits,
+    # which leaves the other two to the total and the mean.
+    x = np.array([0, 1, 100])
+    problem = mx.Problem(divergence=mx.Logit(0.6, 1.7))
+    weights = problem.subject_to(x=mx.mean(x) == (0.68 + 170) / 3).solve().weights
+    assert_allclose(3 * weights, [0.62, 0.68, 1.7], rtol=1e-7)
