@@ -44,9 +44,7 @@ class _Scatter:
 
     def sparse_matrix(self) -> Any:
         """The Gram matrix as a SciPy array, if it is sparse enough to be worth factoring."""
-        from .sparse import Sparse
-
-        if self.gram is None and isinstance(self.A, Sparse):
+        if self.gram is None:
             return self.A.gram_to_factor(self.weights)
         return self.gram if is_sparse(self.gram) else None
 

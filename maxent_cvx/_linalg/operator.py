@@ -160,6 +160,10 @@ class Operator(ABC):
         root = self._reduce(sweep.triangle, sweep.merge_triangles, weights, **settings)
         return root if mean is None else root[1:, 1:]
 
+    def gram_to_factor(self, weights: Array) -> Any:
+        """``A diag(weights) A'`` as a SciPy array, or None unless it is worth factoring as one."""
+        return None
+
     def sparse_gram(self, weights: Array, products: int) -> Any:
         """``A diag(weights) A'``, if after so many `scatter_times` it pays to form it, or None."""
         return None
