@@ -14,12 +14,13 @@ import numpy as np
 from .._base.inputs import Array
 from .._base.labels import listing
 from .._linalg.margins import MarginRows
+from .comparisons import Comparable
 from .constraints import Constraint
 from .layout import Layout, Slab
 
 
 @dataclass(frozen=True, eq=False)
-class Marginal:
+class Marginal(Comparable[Constraint]):
     """The sums of a table of weights over all but some ``axes``. Build it with `marginal`.
 
     Compare it with ``==``, ``<=``, ``>=`` or `between`.
@@ -27,23 +28,10 @@ class Marginal:
 
     axes: tuple[int, ...]
 
-    # Make NumPy and pandas hand `array == marginal` to us.
-    __array_ufunc__ = None
-    __pandas_priority__ = 5000
-
     def between(self, lower: Any, upper: Any) -> Constraint:
         """Keep each sum in ``[lower, upper]``. An infinite end leaves that side open."""
         ends = Slab.of(lower, "The target"), Slab.of(upper, "The target")
         return Constraint(Targets(self.axes, ends), ends[0].values, ends[1].values, False)
-
-    def __eq__(self, other: object) -> Constraint:  # type: ignore[override]
-        return self.between(other, other)
-
-    def __le__(self, other: Any) -> Constraint:
-        return self.between(-np.inf, other)
-
-    def __ge__(self, other: Any) -> Constraint:
-        return self.between(other, np.inf)
 
     def __lt__(self, other: Any) -> Constraint:
         raise TypeError("A marginal takes ==, <= or >=: with <, > or != no nearest w need exist.")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
@@ -12,6 +12,7 @@ import numpy as np
 
 from .._base.inputs import Array
 from .._model.blocks import target_text
+from .._model.comparisons import Comparable
 from .._model.constraints import Constraint, Resolution, View
 from .._model.distortions import Distortion
 from .._model.moments import Moment
@@ -21,16 +22,13 @@ from .variables import Variables
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Statistic(ABC):
+class Statistic(Comparable["StatisticView"]):
     """A figure of the posterior. Compare it by ``==``, ``<=``, ``>=`` or `between`."""
 
     x: Variables
 
     # The values that it can take.
     limits = (-np.inf, np.inf)
-    # Make NumPy and pandas hand `array == statistic` to us.
-    __array_ufunc__ = None
-    __pandas_priority__ = 5000
 
     @property
     def word(self) -> str:
@@ -63,15 +61,6 @@ class Statistic(ABC):
             if low > high:
                 raise ValueError(f"{what} has its lower bound {low:g} above {high:g}. Swap them.")
         return StatisticView(self, lo, hi)
-
-    def __eq__(self, target: object) -> StatisticView:  # type: ignore[override]
-        return self.between(target, target)
-
-    def __le__(self, target: Any) -> StatisticView:
-        return self.between(-np.inf, target)
-
-    def __ge__(self, target: Any) -> StatisticView:
-        return self.between(target, np.inf)
 
     def __lt__(self, target: Any) -> NoReturn:
         raise TypeError(f"A view on {self.word} takes ==, <=, >= or .between(lower, upper).")
